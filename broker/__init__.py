@@ -1,0 +1,1 @@
+"""What every process agrees on: settings, queues, specs, the ledger, the embedded server."""

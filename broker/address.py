@@ -1,0 +1,89 @@
+"""Where the broker is, in the forms that redis-py, Celery and people read."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Self
+from urllib.parse import quote, urlsplit
+
+from kombu.exceptions import OperationalError
+from redis import AuthenticationError, Redis, RedisError
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from shardmill.broker.errors import BrokerError, UsageError
+from shardmill.broker.settings import Settings
+
+#: The longest that any one call to the broker may take.
+TIMEOUT_SECONDS = 5
+
+_FORMS = "redis://HOST:PORT/DB, rediss://HOST:PORT/DB or unix:///PATH"
+
+
+@dataclass(frozen=True)
+class Address:
+    #: With the password, so it is never shown. `str()` gives the address without.
+    url: str = field(repr=False)
+
+    @classmethod
+    def resolve(cls, url: str | None = None) -> Self:
+        """Check this URL, or else the one in the settings, and add the settings' password."""
+        settings = Settings.load()
+        url = url or (settings.broker_url and settings.broker_url.get_secret_value()) or None
+        if url is None:
+            raise UsageError(
+                "No broker is given. Set SHARDMILL_BROKER_URL, such as redis://localhost:6379/0."
+            )
+        try:
+            parts = urlsplit(url)
+            is_socket = parts.scheme == "unix" and parts.path and not parts.hostname
+            is_host = parts.scheme in ("redis", "rediss") and parts.hostname and parts.port != 0
+            if not (is_socket or (is_host and int(parts.path.strip("/") or 0) >= 0)):
+                raise ValueError
+        except ValueError:
+            raise UsageError(f"The broker's URL must have the form {_FORMS}.") from None
+        password = settings.password()
+        if password and not parts.password:
+            login = f"{parts.username or ''}:{quote(password, safe='')}"
+            host = parts.netloc.rpartition("@")[2]
+            url = parts._replace(netloc=f"{login}@{host}").geturl()
+        return cls(url)
+
+    def __str__(self) -> str:
+        parts = urlsplit(self.url)
+        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+    @property
+    def celery_url(self) -> str:
+        scheme, _, rest = self.url.partition("://")
+        if scheme != "unix":
+            return self.url
+        return "redis+socket://" + rest.replace("?db=", "?virtual_host=")
+
+    def connect(self) -> Redis:
+        """A pooled client. It tries a call twice, because a pooled connection may have died."""
+        client: Redis = Redis.from_url(
+            self.url,
+            decode_responses=True,
+            protocol=2,
+            socket_timeout=TIMEOUT_SECONDS,
+            socket_connect_timeout=TIMEOUT_SECONDS,
+            retry=Retry(NoBackoff(), retries=1),
+        )
+        return client
+
+    @contextmanager
+    def translating_errors(self) -> Iterator[None]:
+        """The boundary where redis-py's and kombu's errors become ours."""
+        try:
+            yield
+        except AuthenticationError as error:
+            raise BrokerError(
+                f"The broker at {self} refused the login. "
+                "Set SHARDMILL_BROKER_PASSWORD or SHARDMILL_BROKER_PASSWORD_FILE to its password."
+            ) from error
+        except (RedisError, OperationalError) as error:
+            cause = " ".join(str(error).split()).rstrip(".")
+            raise BrokerError(
+                f"Cannot use the broker at {self} ({cause}). Check the URL, and that it runs."
+            ) from error

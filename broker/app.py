@@ -1,0 +1,52 @@
+"""The Celery app, set up to live beside a host program's own."""
+
+import ssl
+
+from celery import Celery
+from kombu import Queue
+
+from shardmill.broker.address import TIMEOUT_SECONDS, Address
+from shardmill.broker.jobs import UnitId
+from shardmill.broker.queues import BULK_QUEUES, CONTROL, KEY_PREFIX
+
+#: The one Celery task. Its message names a unit; all else is in the ledger and the stored plan.
+RUN_UNIT = "shardmill.run_unit"
+
+
+def create_app(address: Address) -> Celery:
+    # These arguments, and the read and write URLs, are what CELERY_* variables cannot override.
+    app = Celery("shardmill", backend="disabled", set_as_current=False, fixups=set())
+    app.conf.update(
+        broker_read_url=address.celery_url,
+        broker_write_url=address.celery_url,
+        broker_transport_options={
+            "global_keyprefix": KEY_PREFIX,
+            "socket_timeout": TIMEOUT_SECONDS,
+            "socket_connect_timeout": TIMEOUT_SECONDS,
+            "max_retries": 1,
+        },
+        broker_connection_retry_on_startup=True,
+        broker_connection_max_retries=None,
+        accept_content=["json"],
+        task_serializer="json",
+        task_ignore_result=True,
+        task_queues=[Queue(name, routing_key=name) for name in (CONTROL, *BULK_QUEUES)],
+        task_default_queue=CONTROL,
+        # Together these keep a worker from holding a unit that another could run.
+        task_acks_late=True,
+        worker_prefetch_multiplier=1,
+        # When the broker restarts, leases decide what runs again.
+        worker_cancel_long_running_tasks_on_connection_loss=False,
+        worker_enable_prefetch_count_reduction=False,
+        worker_send_task_events=True,
+    )
+    if address.url.startswith("rediss:") and "ssl_" not in address.url:
+        app.conf.broker_use_ssl = {"ssl_cert_reqs": ssl.CERT_REQUIRED}
+    return app
+
+
+def send(app: Celery, unit: UnitId, *, queue: str, name: str) -> None:
+    """`name` is what Flower and the logs call the task."""
+    app.send_task(
+        RUN_UNIT, kwargs=unit._asdict(), queue=queue, shadow=name, ignore_result=True, retry=False
+    )

@@ -1,0 +1,33 @@
+"""Every error that Shardmill raises. Each message is one line, and says what to do.
+
+ShardmillError
+├── UsageError      the request cannot be carried out as it was given
+├── JobFailed       the job stopped before it was done
+├── JobNotFound     the broker does not know the job
+├── WaitTimeout     the job still runs
+└── BrokerError     the broker cannot be reached or started
+"""
+
+
+class ShardmillError(Exception):
+    """The root of the tree."""
+
+
+class UsageError(ShardmillError):
+    """The request cannot be carried out as it was given: its inputs, output, spec or settings."""
+
+
+class JobFailed(ShardmillError):
+    """The job stopped before it was done. Submitting it again resumes it."""
+
+
+class JobNotFound(ShardmillError):
+    """The broker does not know the job: it lost its data, or the job ended long ago."""
+
+
+class WaitTimeout(ShardmillError, TimeoutError):
+    """The time to wait is over, and the job still runs."""
+
+
+class BrokerError(ShardmillError):
+    """The broker cannot be reached or started."""

@@ -1,0 +1,102 @@
+"""What clients, workers and the ledger tell each other about a job."""
+
+from typing import Literal, NamedTuple, Self
+
+from pydantic import BaseModel, ConfigDict, JsonValue
+
+from shardmill.broker.queues import CONTROL
+from shardmill.broker.specs import SPECS, Spec
+
+
+class Message(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Request(Message):
+    """A job as it was submitted. Its paths are absolute."""
+
+    job: str
+    parameters: dict[str, JsonValue]
+    inputs: list[str]
+    output: str
+    overwrite: bool = False
+
+    @property
+    def spec(self) -> Spec:
+        return SPECS[self.job].model_validate(self.parameters)
+
+
+class Stage(Message):
+    """Units that may run side by side. A stage opens when the one before it is done."""
+
+    name: str
+    queue: str
+    units: int = 1
+    #: What its progress is counted in, such as "bytes", and how much of that there is.
+    measure: str | None = None
+    total: int = 1
+
+
+#: Every job starts with this stage, which adds the others, and ends with FINISH.
+PLAN = Stage(name="plan", queue=CONTROL)
+FINISH = Stage(name="finish", queue=CONTROL)
+
+
+class UnitId(NamedTuple):
+    job: str
+    stage: int
+    number: int
+
+
+class Records(Message):
+    """The account of a job's records: read = succeeded + failed."""
+
+    read: int = 0
+    succeeded: int = 0
+    failed: int = 0
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(**{name: count + getattr(other, name) for name, count in self})
+
+
+class Summary(Message):
+    """How a job ended. The output folder's manifest holds the same, and more."""
+
+    output: str
+    files: list[str]
+    records: Records
+    #: Figures of this kind of job, such as a tokenizer's `vocab_size`.
+    result: dict[str, JsonValue]
+    warnings: list[str]
+    #: The output folder held this job's result already, so nothing was done.
+    already_finished: bool = False
+
+
+class StageStatus(Stage):
+    state: Literal["waiting", "running", "done"]
+    units_done: int
+    #: Of the units done, those that an earlier run had committed.
+    units_reused: int
+    #: How much of `total` is done.
+    done: int
+    seconds: float
+    #: In `measure` per second, not counting reused units.
+    rate: float | None
+
+    @property
+    def seconds_left(self) -> float | None:
+        return max(self.total - self.done, 0) / self.rate if self.rate else None
+
+
+class JobStatus(Message):
+    id: str
+    state: Literal["running", "done", "failed"]
+    stages: list[StageStatus]
+    #: What the workers want the user to know, oldest first.
+    notices: list[str]
+    #: The queue that the job waits on, if no live worker serves it.
+    unserved_queue: str | None
+    #: Why the job failed, and whether the request was at fault.
+    error: str | None
+    refused: bool
+    summary: Summary | None

@@ -1,0 +1,23 @@
+-- Lease a queued unit. Returns nothing to any further copy of its message.
+
+if not is_running() then
+  return reply(false)
+end
+local place, stage = open_stage()
+if place ~= args.stage then
+  return reply(false)
+end
+if holds_lease() then -- The caller did not get our first answer.
+  return reply(cjson.encode(stage))
+end
+local sent = redis.call('ZSCORE', queued, args.number)
+if not sent then
+  return reply(false)
+end
+redis.call('ZREM', queued, args.number)
+redis.call('ZADD', leases, now + args.lease, args.number)
+redis.call('HSET', units, 'holder:' .. args.number, args.holder)
+redis.call('HSETNX', job, 'started:' .. place, now)
+redis.call('HSET', served, stage.queue, sent)
+fill_window()
+return reply(cjson.encode(stage))

@@ -1,0 +1,76 @@
+-- Stands before every script. A script changes one job, in one atomic step.
+--
+-- A unit of the open stage is in one of four states:
+--   pending  its number is `next` or more
+--   queued   it is in `queued`, scored by when its message was sent
+--   leased   it is in `leases`, scored by when its lease ends
+--   done     none of those
+--
+-- A script returns a value, and the units that the caller must now send to Celery.
+
+local job, queued, leases, units, running, outputs, served = unpack(KEYS)
+local id, args = ARGV[1], cjson.decode(ARGV[2])
+
+local WINDOW = 16 -- Units that a job may have in the queue, so that jobs take turns.
+local KEEP_SECONDS = 7 * 24 * 3600
+
+local clock = redis.call('TIME')
+local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+local to_send = {}
+
+local function get(field)
+  return redis.call('HGET', job, field)
+end
+
+local function is_running()
+  return get('state') == 'running'
+end
+
+-- The open stage's place in the job, and its description.
+local function open_stage()
+  local place = tonumber(get('stage'))
+  return place, cjson.decode(get('stages'))[place + 1]
+end
+
+local function enqueue(number)
+  local place, stage = open_stage()
+  redis.call('ZADD', queued, now, number)
+  table.insert(to_send, {place, tonumber(number), stage.queue, get('job') .. '.' .. stage.name})
+end
+
+local function fill_window()
+  local _, stage = open_stage()
+  while tonumber(get('next')) < stage.units and redis.call('ZCARD', queued) < WINDOW do
+    enqueue(redis.call('HINCRBY', job, 'next', 1) - 1)
+  end
+end
+
+local function holds_lease()
+  return is_running()
+    and tonumber(get('stage')) == args.stage
+    and redis.call('HGET', units, 'holder:' .. args.number) == args.holder
+end
+
+local function set_progress(number, done)
+  local before = redis.call('HGET', units, 'progress:' .. number) or 0
+  redis.call('HSET', units, 'progress:' .. number, done)
+  redis.call('HINCRBY', job, 'done:' .. get('stage'), string.format('%d', done - before))
+end
+
+local function release(number)
+  redis.call('ZREM', leases, number)
+  redis.call('HDEL', units, 'holder:' .. number, 'progress:' .. number)
+end
+
+local function close(state)
+  redis.call('HSET', job, 'state', state, 'ended', now)
+  redis.call('DEL', queued, leases, units)
+  redis.call('SREM', running, id)
+  redis.call('HDEL', outputs, get('output'))
+  redis.call('EXPIRE', job, KEEP_SECONDS)
+end
+
+local function reply(value)
+  return {value, to_send}
+end
+

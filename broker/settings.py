@@ -1,0 +1,37 @@
+"""Settings, each from an environment variable such as SHARDMILL_BROKER_URL."""
+
+from pathlib import Path
+from typing import Self
+
+from platformdirs import user_cache_path
+from pydantic import Field, FilePath, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from shardmill.broker.errors import UsageError
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="SHARDMILL_", env_ignore_empty=True, frozen=True)
+
+    broker_url: SecretStr | None = None
+    broker_password: SecretStr | None = None
+    broker_password_file: FilePath | None = None
+    #: Holds the compiled kernels and the embedded broker's program.
+    cache_dir: Path = Field(default_factory=lambda: user_cache_path("shardmill"))
+    #: How long a unit stays with a worker that has gone silent.
+    lease_seconds: float = Field(default=10, ge=1)
+
+    @classmethod
+    def load(cls) -> Self:
+        try:
+            return cls()
+        except ValidationError as invalid:
+            error = invalid.errors()[0]
+            raise UsageError(f"SHARDMILL_{str(error['loc'][0]).upper()}: {error['msg']}.") from None
+
+    def password(self) -> str | None:
+        if self.broker_password:
+            return self.broker_password.get_secret_value()
+        if self.broker_password_file:
+            return self.broker_password_file.read_text("utf-8-sig").rstrip("\r\n")
+        return None

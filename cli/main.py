@@ -1,0 +1,51 @@
+"""The entry point: the commands, and how errors become one line and an exit status."""
+
+import logging
+import signal
+import sys
+
+import click
+
+from shardmill.broker.errors import ShardmillError, UsageError
+from shardmill.broker.specs import SPECS
+from shardmill.cli.jobs import job_command
+from shardmill.cli.services import flower, worker
+
+FAILED, WRONG_USAGE = 1, 2
+
+
+@click.group(
+    commands=[*map(job_command, SPECS.values()), worker, flower],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="Exit status: 0 done; 1 the job failed; 2 wrong usage; 3 done, with failed records.",
+)
+@click.version_option(package_name="shardmill")
+def shardmill() -> None:
+    """Run NLP jobs over sharded corpora, on this machine or on a cluster."""
+
+
+def main() -> None:
+    handler = logging.StreamHandler()
+    log = logging.getLogger("shardmill")
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        sys.exit(shardmill.main(standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(WRONG_USAGE)
+    except click.UsageError as error:
+        hint = f" See: {error.ctx.command_path} --help" if error.ctx else ""
+        _exit(error.format_message() + hint, WRONG_USAGE)
+    except click.Abort:
+        sys.exit(128 + signal.SIGINT)
+    except ShardmillError as error:
+        _exit(str(error), WRONG_USAGE if isinstance(error, UsageError) else FAILED)
+    except OSError as error:
+        _exit(f"{error.strerror}: {error.filename}" if error.filename else str(error), FAILED)
+
+
+def _exit(message: str, status: int) -> None:
+    click.echo(f"Error: {' '.join(message.splitlines())}", err=True)
+    sys.exit(status)

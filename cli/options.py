@@ -1,0 +1,50 @@
+"""Command-line options made from a spec's fields, and the spec made from their values."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import click
+from pydantic import ValidationError
+
+from shardmill.broker.errors import UsageError
+from shardmill.broker.specs import Spec
+
+broker_option = click.option(
+    "--broker",
+    metavar="URL",
+    help="The cluster's broker, such as redis://host:6379/0.  [default: SHARDMILL_BROKER_URL]",
+)
+
+_METAVARS = {"integer": "N", "number": "X", "string": "TEXT"}
+
+
+def options_of(kind: type[Spec]) -> list[click.Option]:
+    """The job's own options, then those of all jobs. pydantic does the parsing, not click."""
+    schemas = kind.model_json_schema(mode="serialization")["properties"]
+    names = sorted(kind.model_fields, key=lambda name: name in Spec.model_fields)
+    return [_option(kind, name, schemas[name]) for name in names]
+
+
+def _option(kind: type[Spec], name: str, schema: Mapping[str, Any]) -> click.Option:
+    value = schema.get("anyOf", [schema])[0]
+    default = schema.get("default")
+    return click.Option(
+        [kind.option(name), name],
+        multiple=value["type"] == "array",
+        metavar=schema.get("metavar")
+        or "|".join(value.get("enum", ()))
+        or _METAVARS[value.get("items", value)["type"]],
+        help=schema["description"] + ("" if default is None else f"  [default: {default}]"),
+    )
+
+
+def spec_from(kind: type[Spec], values: Mapping[str, object]) -> Spec:
+    given = {name: value for name, value in values.items() if value not in (None, ())}
+    try:
+        return kind.model_validate(given)
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        if error["type"] == "value_error":
+            raise UsageError(str(error["ctx"]["error"])) from None
+        option = kind.option(str(error["loc"][0]))
+        raise UsageError(f"{option} cannot be {error['input']!r}. {error['msg']}.") from None

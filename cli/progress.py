@@ -1,0 +1,107 @@
+"""Progress on stderr: a bar for each stage on a terminal, and plain lines elsewhere."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.filesize import decimal
+from rich.progress import BarColumn, Progress, TaskID, TextColumn
+
+from shardmill.client import JobStatus, StageStatus
+
+_LINE_SECONDS = 10
+_REDRAW_SECONDS = 0.1
+
+
+@contextmanager
+def show_progress(*, expects_worker: bool) -> Iterator[Callable[[JobStatus], None]]:
+    """`expects_worker`: a worker is being started, so there is no need to ask for one."""
+    console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    said: set[str] = set()
+    with _bars(console) if console.is_interactive else _lines(console) as draw:
+
+        def show(status: JobStatus) -> None:
+            for notice in _notices(status, expects_worker):
+                if notice not in said:
+                    said.add(notice)
+                    console.print(notice)
+            draw(status)
+
+        yield show
+
+
+def _notices(status: JobStatus, expects_worker: bool) -> Iterator[str]:
+    yield from status.notices
+    if status.unserved_queue and not expects_worker:
+        yield (
+            f"No worker serves the {status.unserved_queue} queue, so the job waits. "
+            "Start one on this broker with: shardmill worker"
+        )
+
+
+@contextmanager
+def _bars(console: Console) -> Iterator[Callable[[JobStatus], None]]:
+    columns = TextColumn("{task.description}"), BarColumn(20), TextColumn("{task.fields[figures]}")
+    bars: dict[str, TaskID] = {}
+    drawn = 0.0
+    with Progress(*columns, console=console, auto_refresh=False) as progress:
+
+        def draw(status: JobStatus) -> None:
+            nonlocal drawn
+            for stage in status.stages:
+                if stage.measure:
+                    if stage.name not in bars:
+                        bars[stage.name] = progress.add_task(stage.name, figures="")
+                    total = stage.done if stage.state == "done" else stage.total
+                    progress.update(
+                        bars[stage.name], total=total, completed=stage.done, figures=_figures(stage)
+                    )
+            if time.monotonic() - drawn >= _REDRAW_SECONDS:
+                drawn = time.monotonic()
+                progress.refresh()
+
+        yield draw
+
+
+@contextmanager
+def _lines(console: Console) -> Iterator[Callable[[JobStatus], None]]:
+    """A line when a stage starts, every few seconds while it runs, and when it is done."""
+    last: dict[str, tuple[str, float]] = {}
+
+    def draw(status: JobStatus) -> None:
+        for stage in status.stages:
+            state, printed = last.get(stage.name, ("waiting", 0))
+            is_due = state == "running" and time.monotonic() - printed >= _LINE_SECONDS
+            if stage.measure and (stage.state != state or is_due):
+                last[stage.name] = stage.state, time.monotonic()
+                console.print(f"{stage.name}: {_figures(stage)}")
+
+    yield draw
+
+
+def _figures(stage: StageStatus) -> str:
+    def amount(value: float) -> str:
+        if stage.measure == "bytes":
+            return decimal(int(value))
+        return f"{value:,.0f}" if value >= 100 or value == int(value) else f"{value:.1f}"
+
+    measure = "" if stage.measure == "bytes" else f" {stage.measure}"
+    if stage.state == "done":
+        figures = [f"{amount(stage.done)}{measure} in {duration(stage.seconds)}"]
+    else:
+        figures = [f"{amount(stage.done)} of {amount(stage.total)}{measure}"]
+    if stage.rate:
+        figures.append(f"{amount(stage.rate)}/s")
+    if stage.state == "running" and stage.seconds_left is not None:
+        figures.append(f"{duration(stage.seconds_left)} left")
+    if stage.units_reused:
+        figures.append(f"{stage.units_reused:,} of {stage.units:,} units resumed")
+    return ", ".join(figures)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.1f} s"
+    minutes, seconds = divmod(round(seconds), 60)
+    return f"{minutes} min {seconds} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"

@@ -1,0 +1,1 @@
+"""Finding a corpus, cutting it into shards and reading their records."""

@@ -1,0 +1,1 @@
+"""Processes: the worker, its supervision, the local cluster and Flower."""

@@ -1,0 +1,111 @@
+"""A private broker and workers on this machine, which cannot outlive the process that made them.
+
+They run in a process group of their own, so Ctrl-C does not reach them. The group's leader is a
+shell that waits on a pipe from us. However we end, kill -9 included, the pipe closes, and the shell
+removes the scratch folder and kills its group.
+"""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+from threading import Lock
+
+from shardmill.broker.embedded import server_command
+from shardmill.broker.errors import BrokerError, JobFailed
+
+_GUARD = 'trap "" HUP INT TERM; read _; rm -rf -- "$1"; kill -9 0'
+_MAX_SOCKET_FOLDER = 60  # A socket's whole path must fit in about 100 bytes.
+_START_SECONDS = 30
+
+
+class LocalCluster:
+    def __init__(self, slots: int | None) -> None:
+        self._slots = slots
+        is_short = len(os.fsencode(tempfile.gettempdir())) <= _MAX_SOCKET_FOLDER
+        self._folder = Path(tempfile.mkdtemp(prefix="shardmill-", dir=None if is_short else "/tmp"))
+        self._log = self._folder / "log"
+        self._socket = self._folder / "broker"
+        self.url = f"unix://{self._socket}"
+        self._workers: dict[str, subprocess.Popen[bytes]] = {}
+        self._lock = Lock()
+        self._processes = [
+            subprocess.Popen(
+                ["/bin/sh", "-c", _GUARD, "shardmill-guard", self._folder],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                process_group=0,
+            )
+        ]
+        try:
+            self._broker = self._start(server_command(self._socket))
+            self._await_broker()
+        except BaseException:
+            self.close()
+            raise
+
+    def serve(self, queue: str) -> None:
+        """Start a worker for this queue, unless there is one."""
+        with self._lock:
+            if queue not in self._workers:
+                worker = [sys.executable, "-P", "-m", "shardmill.workers"]
+                self._workers[queue] = self._start(
+                    [*worker, self.url, queue, str(self._slots or 0)]
+                )
+
+    def check(self) -> None:
+        """Raise if a process that nothing restarts has ended, since no job could then go on."""
+        for process in [self._broker, *self._workers.values()]:
+            if process.poll() is not None:
+                name = "broker" if process is self._broker else "worker"
+                raise JobFailed(
+                    f"The local {name} ended ({self._cause(process)}). "
+                    "Run the job again to resume it."
+                )
+
+    def close(self) -> None:
+        """Kill it all. That is safe at any moment, and the quickest way to stop."""
+        processes, self._processes = self._processes, []
+        if processes:
+            guard = processes[0]
+            with suppress(ProcessLookupError, PermissionError):  # The latter: macOS, all dead.
+                os.killpg(guard.pid, signal.SIGKILL)  # Unreaped, so that id is still ours.
+            for process in processes:
+                process.communicate()
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _start(self, command: list[str]) -> subprocess.Popen[bytes]:
+        with self._log.open("ab") as log:
+            process = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                process_group=self._processes[0].pid,
+            )
+        self._processes.append(process)
+        return process
+
+    def _await_broker(self) -> None:
+        deadline = time.monotonic() + _START_SECONDS
+        while self._broker.poll() is None and time.monotonic() < deadline:
+            with socket.socket(socket.AF_UNIX) as probe:
+                if probe.connect_ex(str(self._socket)) == 0:
+                    return
+            time.sleep(0.002)
+        raise BrokerError(
+            f"The embedded broker did not start ({self._cause(self._broker)}). "
+            "Put a working valkey-server or redis-server on your PATH, or give one with --broker."
+        )
+
+    def _cause(self, process: subprocess.Popen[bytes]) -> str:
+        if process.returncode and process.returncode < 0:
+            return f"by signal {-process.returncode}"
+        return self._log.read_text(errors="replace").strip().rpartition("\n")[2]
