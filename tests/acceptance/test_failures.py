@@ -1,0 +1,138 @@
+"""Kill things in the middle of a job, and expect the undisturbed result."""
+
+import re
+import signal
+import subprocess
+import time
+from contextlib import contextmanager
+
+import pytest
+
+from harness import corpora
+from harness.corpora import result_of
+from harness.processes import family_of, is_alive, kill, shardmill, slots_of, started, until
+from shardmill.client import Client, JobFailed, JobNotFound, TrainBpe, WaitTimeout
+
+SPEC = TrainBpe(vocab_size=8000, shard_size="60kB")
+OPTIONS = ["--vocab-size", 8000, "--shard-size", "60kB"]
+
+
+@pytest.fixture(scope="module")
+def corpus(tmp_path_factory):
+    return corpora.write_jsonl(tmp_path_factory.mktemp("long") / "a.jsonl", corpora.texts(6000))
+
+
+@pytest.fixture(scope="module")
+def undisturbed(mill, corpus):
+    mill.submit(TrainBpe(vocab_size=8000), corpus, output=corpus.with_name("out")).wait(120)
+    return result_of(corpus.with_name("out"))
+
+
+def reach(out, stage="count"):
+    until(lambda: len(list(out.glob(f"_work/{stage}-*.done"))) >= 3)
+
+
+@contextmanager
+def local_job(corpus, out, stage="count", **options):
+    arguments = ["train-bpe", corpus, "-o", out, "--workers", 2, *OPTIONS]
+    with started(*arguments, stderr=subprocess.PIPE, **options) as command:
+        reach(out, stage)
+        yield command
+
+
+def worker_of(command):
+    [worker] = [child for child in command.children() if child.children()]
+    return worker
+
+
+@pytest.mark.parametrize(
+    ("how", "stage"), [("SIGKILL", "count"), ("SIGKILL", "reduce"), ("SIGINT", "count")]
+)
+def test_a_stopped_command_leaves_nothing_and_resumes(
+    corpus, out, undisturbed, how, stage, tmp_path_factory
+):
+    scratch = tmp_path_factory.mktemp("t")
+    with local_job(corpus, out, stage, env={"TMPDIR": str(scratch)}) as command:
+        family = family_of(command)
+        assert len(family) >= 8
+        command.send_signal(getattr(signal, how))
+        said = command.communicate()[1]
+        until(lambda: not any(map(is_alive, family)), seconds=10)
+    assert not list(scratch.iterdir())
+    assert not (out / "manifest.json").exists()
+    if how == "SIGINT":
+        assert command.returncode == 130
+        assert "again to resume" in said
+        assert "Traceback" not in said
+
+    committed = len(list(out.glob(f"_work/{stage}-*.done")))
+    run = shardmill("train-bpe", corpus, "-o", out, *OPTIONS)
+    assert run.returncode == 0, run.stderr
+    assert re.search(f"{stage}: .* {committed} of .* units resumed", run.stderr)
+    assert result_of(out) == undisturbed
+
+
+@pytest.mark.parametrize("victims", ["slots", "pools"])
+def test_a_local_job_outlives_its_workers(corpus, out, undisturbed, victims):
+    with local_job(corpus, out) as command:
+        worker = worker_of(command)
+        kill(slots_of(worker) if victims == "slots" else worker.children(recursive=True))
+        assert not (out / "manifest.json").exists()
+        family = family_of(command)
+        assert command.wait() == 0
+        until(lambda: not any(map(is_alive, family)), seconds=10)
+    assert result_of(out) == undisturbed
+
+
+def test_a_local_job_does_not_hang_when_its_supervisor_is_killed(corpus, out):
+    with local_job(corpus, out) as command:
+        worker_of(command).kill()
+        assert "Run the job again to resume it" in command.communicate()[1]
+        assert command.returncode == 1
+
+
+def test_another_worker_finishes_for_one_that_was_killed(broker, corpus, out, undisturbed):
+    with Client(broker.address.url) as mill:
+        job = mill.submit(SPEC, corpus, output=out)
+        with broker.worker():
+            reach(out)
+        with pytest.raises(WaitTimeout):
+            job.wait(0.2)
+        with broker.worker():
+            job.wait(120)
+    assert result_of(out) == undisturbed
+
+
+def test_a_job_outlives_a_restart_of_the_broker(broker, corpus, out, undisturbed):
+    with broker.worker(), started("train-bpe", corpus, "-o", out, *OPTIONS, env=broker.env) as job:
+        reach(out)
+        broker.kill()
+        assert not (out / "manifest.json").exists()
+        time.sleep(1)
+        broker.start()
+        assert job.wait() == 0
+    assert result_of(out) == undisturbed
+
+
+def test_a_job_resumes_from_its_files_when_the_broker_is_wiped(broker, corpus, out, undisturbed):
+    with broker.worker(), Client(broker.address.url) as mill:
+        job = mill.submit(SPEC, corpus, output=out)
+        reach(out)
+        broker.redis.flushall()
+        with pytest.raises(JobNotFound):
+            job.wait(120)
+        again = mill.submit(SPEC, corpus, output=out)
+        again.wait(120)
+        assert again.status().stages[1].units_reused >= 3
+    assert result_of(out) == undisturbed
+
+
+def test_an_input_that_changes_under_the_job_fails_it(mill, corpus, out, tmp_path):
+    copy = tmp_path / "copy.jsonl"
+    copy.write_bytes(corpus.read_bytes())
+    job = mill.submit(SPEC, copy, output=out)
+    reach(out)
+    with copy.open("ab") as file:
+        file.write(corpora.line("more"))
+    with pytest.raises(JobFailed, match=r"copy\.jsonl changed"):
+        job.wait(120)

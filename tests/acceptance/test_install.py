@@ -1,0 +1,47 @@
+"""Installed outside the checkout, with nothing but what the package declares."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+
+
+def run(*command, **options):
+    return subprocess.run(command, capture_output=True, text=True, **options)
+
+
+@pytest.mark.timeout(900)
+def test_from_a_wheel_and_from_a_git_url(tmp_path, corpus):
+    source, venv = tmp_path / "source", tmp_path / "venv"
+    left_out = shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__")
+    shutil.copytree(ROOT, source, ignore=left_out)
+    git = ["git", "-c", "user.name=tests", "-c", "user.email=tests@localhost", "-C", source]
+    for step in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Snapshot"]):
+        run(*git, *step, check=True)
+    run(sys.executable, "-m", "venv", venv, check=True)
+
+    def pip(*arguments):
+        result = run(venv / "bin/pip", *arguments, cwd=tmp_path)
+        assert result.returncode == 0, result.stderr
+
+    def train(out):
+        return run(venv / "bin/shardmill", "train-bpe", corpus, "-o", out, cwd=tmp_path)
+
+    pins = ["--no-compile", "-c", ROOT / "constraints.txt"]
+    pip("wheel", "--no-deps", source)
+    [wheel] = tmp_path.glob("*.whl")
+    pip("install", *pins, wheel)
+    assert 'pip install "shardmill[bpe]"' in train("base").stderr
+
+    pip("install", *pins, f"{wheel}[bpe]")
+    assert train("wheel").returncode == 0
+
+    pip("uninstall", "-y", "shardmill")
+    pip("install", *pins, f"shardmill[bpe] @ git+file://localhost{source}")
+    assert train("git").returncode == 0
+    results = [(tmp_path / out / "tokenizer.json").read_bytes() for out in ("wheel", "git")]
+    assert results[0] == results[1]

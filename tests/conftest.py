@@ -1,0 +1,53 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from harness import corpora
+from harness.processes import Broker
+from shardmill.client import Client
+from shardmill.tasks.bpe import kernels
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+for name in [name for name in os.environ if name.startswith("SHARDMILL_BROKER_")]:
+    del os.environ[name]  # The tests never touch a developer's own cluster.
+os.environ["SHARDMILL_LEASE_SECONDS"] = "3"
+os.environ["TOKENIZERS_PARALLELISM"] = "false"
+kernels.load(print)
+
+
+@pytest.fixture
+def broker(tmp_path_factory):
+    with Broker(tmp_path_factory.mktemp("broker")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory):
+    """A broker with a worker, for the tests that break neither."""
+    with Broker(tmp_path_factory.mktemp("cluster")) as server, server.worker("--concurrency", 2):
+        yield server
+
+
+@pytest.fixture(scope="session")
+def mill(cluster):
+    with Client(cluster.address.url) as client:
+        yield client
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+@pytest.fixture
+def corpus(tmp_path):
+    return corpora.write_jsonl(tmp_path / "corpus" / "a.jsonl", corpora.texts(200))

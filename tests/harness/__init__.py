@@ -1,0 +1,1 @@
+"""Real processes, made-up corpora and reference results for the tests."""

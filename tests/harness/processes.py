@@ -1,0 +1,105 @@
+import os
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from shardmill.broker.address import Address
+from shardmill.broker.embedded import server_program
+
+COMMAND = Path(sys.executable).with_name("shardmill")
+PASSWORD = "s3cret/p@ss"
+
+
+def shardmill(*arguments, env=None, **options):
+    command = [COMMAND, *map(str, arguments)]
+    environment = {**os.environ, **(env or {})}
+    return subprocess.run(command, capture_output=True, text=True, env=environment, **options)
+
+
+@contextmanager
+def started(*arguments, program=COMMAND, env=None, **options):
+    """A process that is killed, with all that it started, when the block ends."""
+    command = [program, *map(str, arguments)]
+    with psutil.Popen(command, env={**os.environ, **(env or {})}, text=True, **options) as process:
+        try:
+            yield process
+        finally:
+            with suppress(psutil.NoSuchProcess):
+                kill(family_of(process))
+
+
+def family_of(process):
+    return [process, *process.children(recursive=True)]
+
+
+def slots_of(worker):
+    """The processes that run a worker's units: the children of its pools."""
+    return [slot for pool in worker.children() for slot in pool.children()]
+
+
+def kill(processes):
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def until(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "The condition never came true."
+        time.sleep(0.01)
+    return result
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+class Broker:
+    """A real server on loopback, with a password, that keeps its data over a restart."""
+
+    def __init__(self, folder):
+        self.port, self._folder = free_port(), folder
+        self.url = f"redis://127.0.0.1:{self.port}/0"
+        self.env = {"SHARDMILL_BROKER_URL": self.url, "SHARDMILL_BROKER_PASSWORD": PASSWORD}
+        self.address = Address(self.url.replace("//", "//:s3cret%2Fp%40ss@"))
+        self.redis = self.address.connect()
+
+    def start(self):
+        settings = {"bind": "127.0.0.1", "port": self.port, "dir": self._folder}
+        settings |= {"requirepass": PASSWORD, "appendonly": "yes", "save": ""}
+        arguments = [str(part) for name, value in settings.items() for part in (f"--{name}", value)]
+        self._server = subprocess.Popen([server_program(), *arguments], stdout=subprocess.DEVNULL)
+        until(lambda: is_listening(self.port))
+
+    def kill(self):
+        self._server.kill()
+        self._server.wait()
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *exception):
+        self.kill()
+
+    def worker(self, *arguments, **options):
+        return started("worker", *arguments, env=self.env, **options)

@@ -1,0 +1,171 @@
+"""The ledger on a real server, with the test in the place of the workers."""
+
+import base64
+import json
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from harness.processes import until
+from shardmill.broker.errors import JobFailed, JobNotFound, UsageError
+from shardmill.broker.jobs import Records, Request, Stage, Summary, UnitId
+from shardmill.broker.ledger import Ledger
+
+REQUEST = Request(job="any", parameters={}, inputs=["/in"], output="/out")
+SUMMARY = Summary(output="/out", files=[], records=Records(), result={}, warnings=[])
+
+
+@pytest.fixture
+def ledger(broker):
+    ledger = Ledger(broker.address)
+    ledger.lease_seconds = 0.2
+    return ledger
+
+
+@pytest.fixture
+def take(broker):
+    """Take the oldest Celery message off a queue."""
+
+    def take(queue="bpe"):
+        if message := broker.redis.rpop(f"shardmill:{queue}"):
+            message = json.loads(message)
+            assert message["content-type"] == "application/json"
+            return UnitId(**json.loads(base64.b64decode(message["body"]))[1])
+        return None
+
+    return take
+
+
+@pytest.fixture
+def sweep(ledger, broker):
+    def sweep():
+        time.sleep(0.25)
+        broker.redis.delete("shardmill:swept")
+        ledger.sweep(["bpe"])
+
+    return sweep
+
+
+@pytest.fixture
+def start(ledger, take):
+    def start(*units, request=REQUEST):
+        job = ledger.submit(request)
+        stages = [Stage(name=f"s{n}", queue="bpe", units=n, total=n) for n in units]
+        assert ledger.complete(ledger.claim(take("control")), stages=stages)
+        return job
+
+    return start
+
+
+def test_a_stages_last_unit_opens_the_next_and_the_job_leaves_only_its_record(
+    ledger, start, take, broker
+):
+    job = start(2, 1)
+    first, second = ledger.claim(take()), ledger.claim(take())
+    ledger.complete(second)
+    assert take() is None
+    ledger.complete(first)
+    ledger.complete(ledger.claim(take()), summary=SUMMARY)
+    status = ledger.status(job)
+    assert (status.state, status.summary) == ("done", SUMMARY)
+    assert [stage.units_done for stage in status.stages] == [1, 2, 1]
+    assert broker.redis.keys("shardmill:job:*") == [f"shardmill:job:{job}"]
+    assert broker.redis.ttl(f"shardmill:job:{job}") > 0
+
+
+def test_of_many_copies_of_a_message_one_gets_the_lease_and_counts_once(ledger, start, take):
+    job = start(2)
+    unit = take()
+    with ThreadPoolExecutor(8) as threads:
+        [lease] = filter(None, threads.map(ledger.claim, [unit] * 8))
+    assert ledger.complete(lease)
+    assert not ledger.complete(lease)
+    assert ledger.claim(unit) is None
+    assert ledger.status(job).stages[1].units_done == 1
+
+
+def test_a_silent_workers_unit_goes_to_another_and_it_has_no_more_say(ledger, start, take, sweep):
+    job = start(1)
+    stale = ledger.claim(take())
+    ledger.renew(stale, done=7)
+    sweep()
+    assert ledger.status(job).stages[1].done == 0
+    fresh = ledger.claim(take())
+    assert not ledger.renew(stale, done=8)
+    assert not ledger.complete(stale)
+    assert not ledger.fail(stale, JobFailed("late"))
+    assert ledger.complete(fresh)
+
+
+def test_a_renewed_lease_is_kept(ledger, start, take, sweep):
+    job = start(1)
+    lease = ledger.claim(take())
+    ledger.lease_seconds = 60
+    assert ledger.renew(lease, done=10**15)
+    sweep()
+    assert take() is None
+    assert ledger.status(job).stages[1].done == 10**15
+
+
+def test_a_lost_message_is_sent_again_and_a_waiting_one_is_not(ledger, start, take, sweep):
+    start(2)
+    sweep()
+    lost, waiting = take(), take()
+    assert take() is None
+    ledger.complete(ledger.claim(waiting))
+    sweep()
+    assert (take(), take()) == (lost, None)
+
+
+def test_a_lost_message_is_noticed_in_a_queue_that_never_empties(ledger, start, take, sweep):
+    start(1)
+    lost = take()
+    time.sleep(0.2)
+    start(2, request=REQUEST.model_copy(update={"output": "/other"}))
+    ledger.complete(ledger.claim(take()))
+    sweep()
+    assert lost in (take(), take())
+
+
+def test_a_job_keeps_a_bounded_window_in_the_queue(ledger, start, take, broker):
+    start(1000)
+    for _ in range(40):
+        assert broker.redis.llen("shardmill:bpe") == 16
+        ledger.claim(take())
+
+
+def test_a_unit_that_kills_every_worker_fails_the_job(ledger, start, take, sweep):
+    job = start(1)
+    for _ in range(5):
+        assert ledger.claim(take())
+        sweep()
+    status = ledger.status(job)
+    assert status.state == "failed"
+    assert "lost its worker 5 times" in status.error
+
+
+def test_one_job_at_a_time_writes_to_a_folder(ledger, start, take):
+    job = start(1)
+    lease = ledger.claim(take())
+    assert ledger.submit(REQUEST) == job
+    other = REQUEST.model_copy(update={"inputs": ["/else"]})
+    with pytest.raises(UsageError, match=job):
+        ledger.submit(other)
+    assert ledger.submit(other.model_copy(update={"overwrite": True})) != job
+    assert ledger.status(job).state == "failed"
+    assert not ledger.complete(lease)
+
+
+def test_the_status_names_a_queue_without_workers(ledger, start, sweep):
+    job = start(1)
+    assert until(lambda: ledger.status(job).unserved_queue) == "bpe"
+    sweep()
+    assert ledger.status(job).unserved_queue is None
+
+
+def test_a_broker_that_lost_its_data_says_so(ledger, start, broker):
+    job = start(1)
+    broker.redis.flushall()
+    with pytest.raises(JobNotFound, match="submit the job again"):
+        ledger.status(job)

@@ -1,0 +1,113 @@
+"""Resuming, refusing and overwriting, through a real cluster."""
+
+import json
+import os
+
+import pytest
+
+from harness import corpora
+from harness.corpora import contents
+from shardmill.broker.jobs import Request
+from shardmill.client import JobFailed, TrainBpe, UsageError
+from shardmill.tasks.folder import OutputFolder
+from shardmill.tasks.planning import plan_job
+
+SPEC = TrainBpe(vocab_size=400)
+
+
+@pytest.fixture
+def train(mill, corpus, out):
+    def train(spec=SPEC, inputs=corpus.parent, **options):
+        return mill.submit(spec, inputs, output=out, **options).wait(120)
+
+    return train
+
+
+@pytest.fixture(params=["finished", "unfinished"])
+def earlier(request, train, corpus, out):
+    """An earlier job in the output folder."""
+    if request.param == "finished":
+        train()
+    else:
+        parameters = SPEC.model_dump(mode="json")
+        job = Request(job=SPEC.job, parameters=parameters, inputs=[str(corpus)], output=str(out))
+        plan_job(job, OutputFolder(str(out), run="earlier"))
+    return request.param
+
+
+def test_the_manifest_accounts_for_the_job(train, corpus, out):
+    summary = train()
+    manifest = json.loads((out / "manifest.json").read_bytes())
+    assert manifest["format_version"] == 1
+    assert manifest["records"] == {"read": 200, "succeeded": 200, "failed": 0}
+    assert manifest["spec"]["vocab_size"] == summary.result["vocab_size"] == 400
+    assert [file["path"] for file in manifest["inputs"]] == [str(corpus)]
+    assert {p.name for p in out.iterdir()} == {*summary.files, "errors.jsonl", "manifest.json"}
+
+
+def test_a_finished_job_is_left_as_it_is(train, out):
+    first = train()
+    before = contents(out)
+    again = train()
+    assert (first.already_finished, again.already_finished) == (False, True)
+    assert again.records == first.records
+    assert contents(out) == before
+
+
+@pytest.mark.parametrize(
+    "change", ["vocab_size was 400 and is now 500", "has changed", "new input"]
+)
+def test_a_changed_job_is_refused_with_what_changed(train, earlier, corpus, out, change):
+    before = contents(out)
+    if change == "has changed":
+        os.utime(corpus, (1, 1))
+    elif change == "new input":
+        corpora.write_jsonl(corpus.with_name("b.jsonl"), ["more"])
+    with pytest.raises(UsageError, match=f" {earlier} job, but .*{change}.*--overwrite"):
+        train(TrainBpe(vocab_size=500) if "500" in change else SPEC)
+    assert contents(out) == before
+
+
+def test_overwrite_replaces_our_files_and_no_others(train, earlier, out):
+    (out / "notes.md").write_text("mine")
+    train(TrainBpe(pretokenizer="classic", vocab_size=300), overwrite=True)
+    expected = {"notes.md", "vocab.json", "merges.txt", "errors.jsonl", "manifest.json"}
+    assert contents(out).keys() == expected
+
+    (out / "tokenizer.json").write_text("mine too")
+    with pytest.raises(UsageError, match=r"did not write .*tokenizer\.json"):
+        train(overwrite=True)
+    assert (out / "tokenizer.json").read_text() == "mine too"
+
+
+def test_a_mistaken_overwrite_destroys_nothing(train, earlier, out):
+    before = contents(out)
+    with pytest.raises(UsageError, match="no usable record"):
+        train(TrainBpe(text_field="body"), overwrite=True)
+    assert contents(out) == before
+
+
+@pytest.mark.parametrize("name", ["notes.md", "vocab.json", "manifest.json", "_work/notes.md"])
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_a_folder_that_holds_something_else_is_refused(train, out, name, overwrite):
+    (out / name).parent.mkdir(parents=True)
+    (out / name).write_text("{}")
+    with pytest.raises(UsageError, match="new or an empty folder"):
+        train(overwrite=overwrite)
+    assert contents(out) == {name: b"{}"}
+
+
+def test_a_finished_job_with_a_file_missing_is_not_called_finished(train, out):
+    train()
+    (out / "vocab.json").unlink()
+    with pytest.raises(UsageError, match=r"vocab\.json is missing"):
+        train()
+
+
+def test_a_run_that_was_taken_over_commits_nothing(out):
+    stale = OutputFolder(str(out), run="stale")
+    stale.take_over()
+    with pytest.raises(JobFailed, match="taken over"), stale.create("vocab.json") as file:
+        file.write(b"late")
+        OutputFolder(str(out), run="fresh").take_over()
+    assert contents(out) == {"_work/owner": b"fresh"}

@@ -1,0 +1,60 @@
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import shardmill.client
+
+ROOT = Path(__file__).parents[2]
+MAY_IMPORT = {
+    "broker": set(),
+    "tasks": {"broker"},
+    "workers": {"broker", "tasks"},
+    "client": {"broker"},
+    "cli": {"broker", "client", "workers"},
+}
+EXCEPTIONS = {("client/client.py", "shardmill.workers.local")}
+
+
+def imports_of(path):
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield node.module
+
+
+@pytest.mark.parametrize("layer", MAY_IMPORT)
+def test_imports_run_one_way(layer):
+    found = {
+        (str(path.relative_to(ROOT)), module)
+        for path in (ROOT / layer).rglob("*.py")
+        for module in imports_of(path)
+        if module.startswith("shardmill.")
+    }
+    assert found
+    allowed = {layer, *MAY_IMPORT[layer]}
+    assert {pair for pair in found if pair[1].split(".")[1] not in allowed} <= EXCEPTIONS
+
+
+def test_one_module_binds_the_tasks_to_celery():
+    bound = {
+        path.name
+        for path in (ROOT / "tasks").rglob("*.py")
+        for module in imports_of(path)
+        if module.startswith(("celery", "shardmill.broker.app", "shardmill.broker.ledger"))
+    }
+    assert bound == {"binding.py"}
+
+
+def test_the_command_imports_nothing_from_an_extra():
+    program = "import sys, shardmill.cli.main; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-P", "-c", program], text=True).split()
+    assert not {"numpy", "numba", "fsspec", "flower", "psutil", "rattler"} & set(loaded)
+
+
+def test_the_clients_public_names_are_all_listed():
+    classes = {name for name in vars(shardmill.client) if name[0].isupper()}
+    assert classes == set(shardmill.client.__all__)

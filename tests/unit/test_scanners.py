@@ -1,0 +1,65 @@
+from itertools import product
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from harness.trainers import splitter
+from shardmill.client import TrainBpe
+from shardmill.tasks.bpe import plain
+from shardmill.tasks.bpe.kernels.scan import BREAK, PADDING, spans
+
+every_pretokenizer = pytest.mark.parametrize("pretokenizer", ["gpt2", "gpt4", "classic"])
+
+TRICKY = "'sStTrReEvVmMlLdDſa1٣²  \t\r\n\x0b\x1c\x85\xa0\u2028\u3000.@[`{é中😀\u0301\x00"
+EVERY_CHARACTER = [chr(code) for code in range(0x110000) if not 0xD800 <= code <= 0xDFFF]
+
+
+def scanned(texts, pretokenizer):
+    data = BREAK.join([*(text.encode() for text in texts), PADDING])
+    return [
+        data[start:end].decode()
+        for starts, ends in spans(np.frombuffer(data, np.uint8), pretokenizer)
+        for start, end in zip(starts.tolist(), ends.tolist(), strict=True)
+    ]
+
+
+def expected(texts, pretokenizer):
+    split = splitter(pretokenizer).pre_tokenize_str
+    return [piece for text in texts for piece, _ in split(text)]
+
+
+def assert_agrees(contexts, pretokenizer):
+    for first in range(0, len(contexts), 256):
+        text = "".join(contexts[first : first + 256])
+        assert scanned([text], pretokenizer) == expected([text], pretokenizer)
+
+
+@every_pretokenizer
+def test_every_code_point_has_the_class_that_tokenizers_gives_it(pretokenizer):
+    # A letter, a number, a space and a sign each cut this context differently.
+    assert_agrees([f"a{c}.{c}1" for c in EVERY_CHARACTER], pretokenizer)
+
+
+@pytest.mark.parametrize("pretokenizer", ["gpt2", "gpt4"])
+def test_every_letter_ends_a_contraction_only_where_tokenizers_says(pretokenizer):
+    cased = [c for c in EVERY_CHARACTER if c.isascii() or c.casefold() != c or c.upper() != c]
+    contexts = [f"x'{c}x x'{c}ex x'{c}lx x'r{c}x x'v{c}x x'l{c}x " for c in cased]
+    assert_agrees(contexts, pretokenizer)
+
+
+@every_pretokenizer
+def test_every_short_sequence_of_classes(pretokenizer):
+    texts = ["".join(text) for size in range(6) for text in product("s'1. \n\u3000", repeat=size)]
+    assert scanned(texts, pretokenizer) == expected(texts, pretokenizer)
+
+
+@every_pretokenizer
+@settings(max_examples=300)
+@given(texts=st.lists(st.text(TRICKY, max_size=40) | st.text() | st.text("aZ@[`{é", max_size=40)))
+def test_the_scanner_and_its_plain_twin_agree_with_tokenizers(pretokenizer, texts):
+    spec = TrainBpe(pretokenizer=pretokenizer, special_tokens=())
+    reference = expected(texts, pretokenizer)
+    assert scanned(texts, pretokenizer) == reference
+    assert [word for text in texts for word in plain.pretokenize(text, spec)] == reference

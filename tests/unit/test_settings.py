@@ -1,0 +1,56 @@
+import pytest
+from pydantic import ValidationError
+
+from shardmill.broker.address import Address
+from shardmill.broker.app import create_app
+from shardmill.client import TrainBpe, UsageError
+from shardmill.workers.capacity import default_slots
+
+
+@pytest.mark.parametrize(
+    "url", ["localhost:6379", "amqp://h", "redis://", "redis://h:x", "redis://h/x", "unix://x"]
+)
+def test_a_url_of_another_form_is_refused(url):
+    with pytest.raises(UsageError, match="must have the form"):
+        Address.resolve(url)
+
+
+@pytest.mark.parametrize("url", ["redis://h:1/2", "rediss://h:1/2", "unix:///run/r.sock?db=2"])
+def test_both_libraries_get_the_password_and_people_do_not(url, tmp_path, monkeypatch):
+    (tmp_path / "password").write_text("p@ss/;word\r\n")
+    monkeypatch.setenv("SHARDMILL_BROKER_PASSWORD_FILE", str(tmp_path / "password"))
+    address = Address.resolve(url)
+    assert address.connect().get_connection_kwargs()["password"] == "p@ss/;word"
+    assert "p%40ss%2F%3Bword" in address.celery_url
+    assert "word" not in f"{address} {address!r}"
+
+
+def test_celery_variables_do_not_redirect_the_app(monkeypatch):
+    monkeypatch.setenv("CELERY_BROKER_URL", "redis://127.0.0.1:2/0")
+    app = create_app(Address("redis://127.0.0.1:1/0"))
+    assert app.connection_for_write().port == app.connection_for_read().port == 1
+
+
+@pytest.mark.parametrize(
+    "parameters",
+    [
+        {"vocab_size": 256},
+        {"special_tokens": [""]},
+        {"special_tokens": ["<é>"]},
+        {"special_tokens": ["a</w>"], "pretokenizer": "classic"},
+        {"max_token_length": 0},
+        {"vocabulary": 300},
+    ],
+)
+def test_a_spec_that_cannot_work_is_refused(parameters):
+    with pytest.raises(ValidationError):
+        TrainBpe(**parameters)
+
+
+@pytest.mark.parametrize(
+    ("cpu", "memory"), [("100000 100000", "max"), ("max 100000", "1500000000")]
+)
+def test_a_containers_limits_bound_the_slots(tmp_path, cpu, memory):
+    (tmp_path / "cpu.max").write_text(f"{cpu}\n")
+    (tmp_path / "memory.max").write_text(f"{memory}\n")
+    assert default_slots(tmp_path) == 1

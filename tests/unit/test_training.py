@@ -1,0 +1,148 @@
+import io
+import random
+import tracemalloc
+from collections import Counter
+from itertools import pairwise
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from harness import corpora
+from harness.trainers import as_dict, as_words, from_tables, with_kernels, with_tokenizers
+from shardmill.client import TrainBpe, UsageError
+from shardmill.tasks.bpe import plain
+from shardmill.tasks.bpe.counting import count_words
+from shardmill.tasks.bpe.counts import CountsWriter, read_counts
+from shardmill.tasks.bpe.kernels.words import WordTable
+
+runs = st.lists(st.tuples(st.sampled_from(["a", "b", "ab", " ", "é"]), st.integers(1, 9)))
+corpus = st.lists(
+    st.text("ab ", max_size=60)
+    | st.text("abcd'1 \n", max_size=60)
+    | runs.map(lambda parts: "".join(piece * times for piece, times in parts))
+    | st.text(max_size=30),
+    max_size=12,
+)
+limits = st.fixed_dictionaries(
+    {
+        "vocab_size": st.integers(259, 270) | st.integers(259, 400),
+        "min_frequency": st.integers(0, 3),
+        "max_token_length": st.none() | st.integers(2, 6),
+    }
+)
+
+
+def with_plain(texts, spec):
+    vocabulary = plain.train(texts, spec)
+    return vocabulary.ids, vocabulary.merges
+
+
+@pytest.mark.parametrize("pretokenizer", ["gpt2", "gpt4"])
+@settings(max_examples=300)
+@given(texts=corpus, limits=limits, special=st.sampled_from([(), ("<|endoftext|>", "<pad>")]))
+def test_both_trainers_equal_tokenizers(pretokenizer, texts, limits, special):
+    spec = TrainBpe(pretokenizer=pretokenizer, special_tokens=special, **limits)
+    reference = with_tokenizers(texts, spec)
+    assert with_kernels(texts, spec) == reference
+    assert with_plain(texts, spec) == reference
+
+
+@pytest.mark.parametrize("pretokenizer", ["gpt2", "gpt4"])
+@pytest.mark.parametrize("limits", [{}, {"max_token_length": 4}, {"vocab_size": 10**6}])
+def test_thousands_of_merges_in_many_scripts_equal_tokenizers(pretokenizer, limits):
+    texts = corpora.texts(1000)
+    spec = TrainBpe(**{"vocab_size": 3000, "pretokenizer": pretokenizer, **limits})
+    assert with_kernels(texts, spec) == with_tokenizers(texts, spec)
+
+
+@settings(max_examples=300)
+@given(
+    texts=st.lists(st.lists(st.sampled_from([*"ab <>/w\\é中\n", "</w>", "<s>"])).map("".join)),
+    pretokenizer=st.sampled_from(["classic", "gpt4"]),
+    special=st.sampled_from([(), ("<s>",), ("<s", "<s>", "a")]),
+    merges=st.integers(0, 40),
+    longest=st.none() | st.integers(1, 5),
+)
+def test_the_kernels_equal_the_plain_trainer(texts, pretokenizer, special, merges, longest):
+    spec = TrainBpe(
+        vocab_size=merges + (13 if pretokenizer == "classic" else 259),
+        pretokenizer=pretokenizer,
+        special_tokens=special,
+        max_token_length=longest,
+    )
+    ids, merges = with_kernels(texts, spec)
+    assert (ids, merges) == with_plain(texts, spec)
+    assert list(ids.values()) == list(range(len(ids)))
+
+
+@pytest.mark.parametrize("train", [with_kernels, with_plain])
+class TestKnownResults:
+    def test_the_textbook_example(self, train):
+        _, merges = train(["low lowest lower newest newer"], TrainBpe(pretokenizer="classic"))
+        assert merges[:4] == [("w", "e"), ("l", "o"), ("e", "we"), ("n", "ewe")]
+
+    def test_a_literal_end_marker_is_not_the_end_symbol(self, train):
+        ids, _ = train(["</w>a </w>b </w>c </w>"], TrainBpe(pretokenizer="classic"))
+        assert {"</w>", r"<\/w>", r"<\/w></w>", r"<\/w>a</w>"} <= ids.keys()
+
+    def test_special_tokens_are_cut_out_and_join_nothing(self, train):
+        cut = train(["ab<|endoftext|>ab<|endoftext|><|endoftext|>cd"], TrainBpe())
+        assert cut == train(["ab", "ab", "cd"], TrainBpe())
+        assert cut[1] == [("a", "b"), ("c", "d")]
+
+    def test_the_length_limit_is_inclusive(self, train):
+        ids, _ = train(["abcd abcde"], TrainBpe(max_token_length=4, special_tokens=()))
+        assert max(map(len, ids)) == 4
+
+    def test_a_vocabulary_below_the_classic_alphabet_is_refused(self, train):
+        with pytest.raises(UsageError, match="--vocab-size above 5"):
+            train(["abcd"], TrainBpe(pretokenizer="classic", vocab_size=4))
+
+
+def test_counts_above_32_bits_survive_the_table_the_work_file_and_the_merge():
+    # Cut to 32 bits, these counts would rank in the opposite order.
+    counts = {"ab": 2**33 + 1, "cd": 2**32 + 2, "xcdy": 2**31, "zcd": 2**31 - 5, "ef": 2**31 + 9}
+    file = io.BytesIO()
+    with CountsWriter(file) as writer:
+        writer.write(0, as_words(counts))
+    table = WordTable()
+    for words in read_counts(file, 0):
+        table.add(words)
+    spec = TrainBpe(vocab_size=270)
+    _, merges = from_tables([table], spec)
+    assert merges[:3] == [("a", "b"), ("c", "d"), ("e", "f")]
+    assert merges == plain.train_on_counts(counts, spec).merges
+
+
+@pytest.mark.timeout(120)  # Seconds are enough. Time that grew with its square would take days.
+class TestAWordOfFiveMegabytes:
+    def test_of_one_letter(self):
+        _, merges = with_kernels(["a" * 5_000_000], TrainBpe(vocab_size=257 + 20))
+        assert merges == [("a" * 2**n, "a" * 2**n) for n in range(20)]
+
+    def test_of_random_letters(self):
+        word = "".join(random.Random(0).choices("acgt", k=5_000_000))
+        ids, merges = with_kernels([word], TrainBpe())
+        assert len(ids) == 32_000
+        assert merges[0] == Counter(pairwise(word)).most_common(1)[0][0]
+
+
+@given(st.lists(st.text("ab\0é", min_size=1, max_size=40) | st.text("a", min_size=1), max_size=200))
+def test_the_word_table_counts_as_a_counter_does(words):
+    spec = TrainBpe(pretokenizer="classic")
+    [table] = count_words([" ".join(words * 2)], spec)
+    assert as_dict(table.by_count()) == Counter(words * 2)
+
+
+def test_counting_takes_bounded_memory_however_many_words_are_new():
+    def peak_for(records):
+        texts = (" ".join(f"{n}-{k}-" * 3 for k in range(500)) for n in range(records))
+        tracemalloc.start()
+        tables = count_words(texts, TrainBpe(pretokenizer="classic"), table_bytes=1 << 20)
+        assert sum(len(table.by_count().counts) for table in tables) == records * 500
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return peak
+
+    assert peak_for(2000) < 1.2 * peak_for(200)
