@@ -1,0 +1,87 @@
+"""Measure whole commands: their time, and their processes' memory. Linux only."""
+
+import os
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psutil
+
+Command = Sequence[str | Path]
+
+
+@dataclass
+class Contender:
+    command: Command
+    runs: int
+    #: Whether it starts other processes, whose memory counts too.
+    is_family: bool = False
+    seconds: list[float] = field(default_factory=list)
+    peak_bytes: int = 0
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.seconds)
+
+
+def keep_to_cores(cores: int) -> None:
+    """Confine this process, and all that it starts."""
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
+
+
+def run_once(command: Command) -> tuple[float, int]:
+    """Its time, and the peak resident set of its first process."""
+    with tempfile.TemporaryFile("w+") as log:
+        started = time.perf_counter()
+        process = subprocess.Popen(command, stdout=log, stderr=log)
+        _, process.returncode, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - started
+        if process.returncode:
+            log.seek(0)
+            raise SystemExit(f"{command[0]} failed:\n{log.read()}")
+    return seconds, usage.ru_maxrss * 1024
+
+
+def family_peaks(command: Command) -> tuple[int, int]:
+    """The peak memory of all its processes together, and of the largest one.
+
+    The first adds proportional set sizes, which count a shared page once. Sampling takes a share
+    of the cores, so such a run is not timed.
+    """
+    together = largest = 0
+    with psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as root:
+        while root.poll() is None:
+            with suppress(psutil.Error):  # A process ended just now.
+                family = [root, *root.children(recursive=True)]
+                memory = [process.memory_full_info() for process in family]
+                together = max(together, sum(each.pss for each in memory))
+                largest = max(largest, *(each.rss for each in memory))
+            time.sleep(0.05)
+    if root.returncode:
+        raise SystemExit(f"{command[0]} failed with status {root.returncode}.")
+    return together, largest
+
+
+def side_by_side(contenders: dict[str, Contender]) -> None:
+    """Run them in turns, and print a table in which the first is the yardstick."""
+    for contender in contenders.values():
+        if contender.is_family:
+            contender.peak_bytes, _ = family_peaks(contender.command)
+    for turn in range(max(contender.runs for contender in contenders.values())):
+        for contender in contenders.values():
+            if turn < contender.runs:
+                seconds, peak_bytes = run_once(contender.command)
+                contender.seconds.append(seconds)
+                contender.peak_bytes = max(contender.peak_bytes, peak_bytes)
+
+    yardstick = next(iter(contenders.values())).median
+    print("| | Median | Runs | Peak memory | Time / ours |\n" + "| --- " * 5 + "|")
+    for name, each in contenders.items():
+        runs = ", ".join(f"{seconds:.1f}" for seconds in each.seconds)
+        memory, ratio = f"{each.peak_bytes / 1e9:.2f} GB", each.median / yardstick
+        print(f"| {name} | {each.median:.1f} s | {runs} | {memory} | {ratio:.2f} |", flush=True)
