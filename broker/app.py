@@ -15,7 +15,7 @@ RUN_UNIT = "shardmill.run_unit"
 
 def create_app(address: Address) -> Celery:
     # These arguments, and the read and write URLs, are what CELERY_* variables cannot override.
-    app = Celery("shardmill", backend="disabled", set_as_current=False, fixups=set())
+    app = Celery("shardmill", backend="disabled", set_as_current=False, fixups=[])
     app.conf.update(
         broker_read_url=address.celery_url,
         broker_write_url=address.celery_url,

@@ -77,7 +77,10 @@ class Ledger:
 
     def status(self, job_id: str) -> JobStatus:
         with self.address.translating_errors(), self._redis.pipeline() as pipeline:
-            job, heard, clock = pipeline.hgetall(_key_of(job_id)).hgetall(_HEARD).time().execute()
+            pipeline.hgetall(_key_of(job_id))
+            pipeline.hgetall(_HEARD)
+            pipeline.time()
+            job, heard, clock = pipeline.execute()
         if not job:
             raise self._not_found(job_id)
         now = clock[0] + clock[1] / 1e6

@@ -88,6 +88,7 @@ class LocalCluster:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
+                env={**os.environ, "TMPDIR": str(self._folder)},  # Killed, they cannot tidy up.
                 process_group=self._processes[0].pid,
             )
         self._processes.append(process)

@@ -33,7 +33,9 @@ def train(texts: Iterable[str], spec: TrainBpe) -> Vocabulary:
 
 def train_on_counts(counts: Mapping[str, int], spec: TrainBpe) -> Vocabulary:
     alphabet = alphabet_for(spec)
-    words = {tuple((s,) for s in alphabet.symbols(word)): n for word, n in counts.items()}
+    words: dict[Word, int] = {
+        tuple((s,) for s in alphabet.symbols(word)): n for word, n in counts.items()
+    }
     vocabulary = Vocabulary(spec, symbols_seen={s for word in words for (s,) in word})
 
     def rank(pair: Pair) -> tuple[int, int, int]:

@@ -60,7 +60,9 @@ def list_files(inputs: Iterable[str], output: str) -> Listing:
 def _matches(fs: AbstractFileSystem, path: str) -> list[Info]:
     if fs.isdir(path):
         return list(fs.ls(path, detail=True))
-    return list(fs.glob(path, detail=True).values()) if has_magic(path) else []
+    matches = fs.glob(path, detail=True) if has_magic(path) else {}
+    # As in a shell, a wildcard does not lead into a hidden folder.
+    return [info for name, info in matches.items() if name.count("/.") <= path.count("/.")]
 
 
 def _files_below(fs: AbstractFileSystem, entries: list[Info], output: str) -> Iterator[Info]:

@@ -46,7 +46,7 @@ class _Loop(NamedTuple):
     origins: I64  # By token, the key of the pair that it joins.
     # A neighbour is `2 * token + side`.
     tallies: Annotated[NDArray[np.void], array_of(_TALLY)]
-    neighbours: U32
+    neighbours: I64
     sightings: Annotated[NDArray[np.void], array_of(_SIGHTING)]
     used: Annotated[NDArray[np.void], array_of(_COUNTERS)]
     min_count: int
@@ -92,7 +92,7 @@ def _start(
         lengths=np.ones(tokens, np.uint32),
         origins=np.zeros(tokens, np.int64),
         tallies=np.zeros(2 * tokens, _TALLY),
-        neighbours=np.empty(2 * tokens, np.uint32),
+        neighbours=np.empty(2 * tokens + 1, np.int64),
         # No later pair has more places than the pair whose merge made it.
         sightings=np.empty(2 * int(pairs["places"].max(initial=0)), _SIGHTING),
         used=np.array([(first_token, 0, 0, places)], _COUNTERS),
@@ -196,19 +196,19 @@ def _pairs_with(neighbour: int, left: int, right: int, new: int) -> tuple[int, i
 
 
 @helper
-def _recount(loop: _Loop, neighbours: U32, merged: int, left: int, right: int, new: int) -> None:
+def _recount(loop: _Loop, neighbours: I64, merged: int, left: int, right: int, new: int) -> None:
     """Move counts from the old pairs to the new ones, and find room for the new ones' lists."""
     pairs, used = loop.pairs, loop.used[0]
     free = pairs[merged].first
     free_end = free + pairs[merged].places
     for neighbour in neighbours:
-        prefetch(pairs, home_of(pairs, _pairs_with(np.int64(neighbour), left, right, new)[0]))
+        prefetch(pairs, home_of(pairs, _pairs_with(neighbour, left, right, new)[0]))
     for side in (_LEFT, _RIGHT):  # Left first: those lists are sure to fit in the free space.
         for neighbour in neighbours:
             if neighbour & 1 != side:
                 continue
             tally = loop.tallies[neighbour]
-            old_key, key = _pairs_with(np.int64(neighbour), left, right, new)
+            old_key, key = _pairs_with(neighbour, left, right, new)
             old = pairs[slot_of(pairs, old_key)]
             if old.key:
                 old.count -= tally.count
