@@ -1,16 +1,17 @@
 """The Celery app, set up to live beside a host program's own."""
 
 import ssl
+from typing import Any
 
 from celery import Celery
 from kombu import Queue
 
 from shardmill.broker.address import TIMEOUT_SECONDS, Address
-from shardmill.broker.jobs import UnitId
 from shardmill.broker.queues import BULK_QUEUES, CONTROL, KEY_PREFIX
 
-#: The one Celery task. Its message names a unit; all else is in the ledger and the stored plan.
+# The two Celery tasks. A message only names a unit or a question; Redis and storage hold the rest.
 RUN_UNIT = "shardmill.run_unit"
+ANSWER = "shardmill.answer"
 
 
 def create_app(address: Address) -> Celery:
@@ -45,8 +46,6 @@ def create_app(address: Address) -> Celery:
     return app
 
 
-def send(app: Celery, unit: UnitId, *, queue: str, name: str) -> None:
+def send(app: Celery, task: str, arguments: dict[str, Any], *, queue: str, name: str) -> None:
     """`name` is what Flower and the logs call the task."""
-    app.send_task(
-        RUN_UNIT, kwargs=unit._asdict(), queue=queue, shadow=name, ignore_result=True, retry=False
-    )
+    app.send_task(task, kwargs=arguments, queue=queue, shadow=name, ignore_result=True, retry=False)

@@ -3,8 +3,10 @@
 ShardmillError
 ├── UsageError      the request cannot be carried out as it was given
 ├── JobFailed       the job stopped before it was done
+├── RecordFailed    a record of `Client.run` failed
+├── NoWorker        no worker is there to answer
 ├── JobNotFound     the broker does not know the job
-├── WaitTimeout     the job still runs
+├── WaitTimeout     the job or the request still runs
 └── BrokerError     the broker cannot be reached or started
 """
 
@@ -19,6 +21,14 @@ class UsageError(ShardmillError):
 
 class JobFailed(ShardmillError):
     """The job stopped before it was done. Submitting it again resumes it."""
+
+
+class RecordFailed(ShardmillError):
+    """A record that was given to `Client.run` failed."""
+
+
+class NoWorker(ShardmillError):
+    """A request needs an answer now, and no worker serves its queue."""
 
 
 class JobNotFound(ShardmillError):

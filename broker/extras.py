@@ -5,7 +5,8 @@ from importlib.util import find_spec
 from shardmill.broker.errors import UsageError
 
 _MODULES = {
-    "bpe": ("filelock", "fsspec", "numba", "psutil", "rattler"),
+    "bpe": ("fsspec", "gigatoken", "isal", "numba", "psutil", "pyarrow", "rattler", "tokenizers"),
+    "s3": ("s3fs",),
     "flower": ("flower",),
 }
 

@@ -1,5 +1,6 @@
 """What clients, workers and the ledger tell each other about a job."""
 
+from datetime import datetime
 from typing import Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, JsonValue
@@ -59,6 +60,27 @@ class Records(Message):
         return type(self)(**{name: count + getattr(other, name) for name, count in self})
 
 
+class FailedRecord(Message):
+    """A row of errors.jsonl."""
+
+    id: JsonValue
+    source: str
+    #: None where a whole file was skipped.
+    line: int | None
+    error: str
+
+
+class Estimate(Message):
+    """What to expect of a job."""
+
+    records: int
+    seconds: float
+    output_bytes: int
+    #: The records that were run, and the slots that the time assumes.
+    sampled: int
+    slots: int
+
+
 class Summary(Message):
     """How a job ended. The output folder's manifest holds the same, and more."""
 
@@ -91,7 +113,12 @@ class StageStatus(Stage):
 class JobStatus(Message):
     id: str
     state: Literal["running", "done", "failed"]
+    #: When its output folder's job was first planned. None until this run is planned.
+    started: datetime | None
     stages: list[StageStatus]
+    #: Whether it has come to the stage that reads the corpus, and that stage's account so far.
+    is_reading: bool
+    records: Records
     #: What the workers want the user to know, oldest first.
     notices: list[str]
     #: The queue that the job waits on, if no live worker serves it.

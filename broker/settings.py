@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Self
 
 from platformdirs import user_cache_path
-from pydantic import Field, FilePath, SecretStr, ValidationError
+from pydantic import Field, FilePath, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from shardmill.broker.errors import UsageError
@@ -20,6 +20,13 @@ class Settings(BaseSettings):
     cache_dir: Path = Field(default_factory=lambda: user_cache_path("shardmill"))
     #: How long a unit stays with a worker that has gone silent.
     lease_seconds: float = Field(default=10, ge=1)
+
+    @field_validator("cache_dir")
+    @classmethod
+    def _is_no_file(cls, folder: Path) -> Path:
+        if folder.is_file():
+            raise ValueError(f"{folder} is a file, and must be a folder")
+        return folder.expanduser().absolute()
 
     @classmethod
     def load(cls) -> Self:

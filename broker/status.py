@@ -15,12 +15,16 @@ def read_status(
         for place, stage in enumerate(json.loads(job["stages"]))
     ]
     queue = stages[int(job["stage"])].queue
+    read, failed = int(job.get("read", 0)), int(job.get("failed", 0))
     notices = sorted((when, field) for field, when in job.items() if field.startswith("notice:"))
     return JobStatus.model_validate(
         {
             "id": job_id,
             "state": job["state"],
+            "started": job.get("planned"),
             "stages": stages,
+            "is_reading": "reading" in job and int(job["stage"]) >= int(job["reading"]),
+            "records": {"read": read, "succeeded": read - failed, "failed": failed},
             "notices": [field.removeprefix("notice:") for _, field in notices],
             "unserved_queue": queue if job["state"] == "running" and queue not in served else None,
             "error": job.get("error"),

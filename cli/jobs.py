@@ -1,73 +1,152 @@
 """`shardmill JOB`: one command for each kind of job."""
 
+import sys
 import time
+from dataclasses import dataclass
 from typing import Any
 
 import click
 
 from shardmill.broker.errors import UsageError
 from shardmill.broker.settings import Settings
-from shardmill.broker.specs import Spec
+from shardmill.broker.specs import RecordSpec, Spec
 from shardmill.cli.options import broker_option, options_of, spec_from
 from shardmill.cli.progress import show_progress
-from shardmill.cli.summary import describe
-from shardmill.client import Client
+from shardmill.cli.summary import describe, describe_estimate
+from shardmill.client import Client, FailedRecord, Job
+from shardmill.client.client import MAX_RUN_BYTES
 
 _DONE, _DONE_WITH_FAILED_RECORDS = 0, 3
+_STDIN = "-"
 
+_ABOUT_INPUTS = """An INPUT is a file, a folder or a glob, as a path or a URL such as s3://bucket/key.
+Files are JSONL, JSON, Parquet, CSV, TSV or text, plain or as .gz, .zst, .bz2 or .xz. The same
+command resumes a job that was stopped, and does nothing for one that is finished."""
 
-def job_command(kind: type[Spec]) -> click.Command:
-    @click.command(
-        kind.job,
-        params=list(options_of(kind)),
-        help=f"{kind.__doc__}\n\nAn INPUT is a JSONL file, a folder or a glob. The same command "
-        "resumes a job that was stopped, and does nothing for one that is finished.",
-    )
-    @click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
-    @click.option("-o", "--output", metavar="OUT", required=True, help="The output folder.")
-    @click.option("--overwrite", is_flag=True, help="Replace an earlier job's output.")
-    @click.option(
+_OPTIONS = [
+    click.argument("inputs", metavar="INPUT...", nargs=-1),
+    click.option("-o", "--output", metavar="OUT", help="The output folder."),
+    click.option("--overwrite", is_flag=True, help="Replace an earlier job's output."),
+    click.option(
         "--workers",
         metavar="N",
         type=click.IntRange(min=1),
         help="Worker processes to start, without a broker.  [default: the cores, as memory allows]",
-    )
-    @broker_option
-    @click.option("--detach", is_flag=True, help="With a broker: print the job's id and return.")
-    def command(
-        inputs: tuple[str, ...],
-        output: str,
-        overwrite: bool,
-        workers: int | None,
-        broker: str | None,
-        detach: bool,
-        **fields: Any,
-    ) -> int:
-        started = time.monotonic()
-        spec = spec_from(kind, fields)
-        is_local = not (broker or Settings.load().broker_url)
-        if detach and is_local:
+    ),
+    broker_option,
+    click.option("--detach", is_flag=True, help="With a broker: print the job's id and return."),
+]
+_RECORD_JOB_OPTIONS = [
+    click.option(
+        "--text",
+        "texts",
+        multiple=True,
+        metavar="TEXT",
+        help="Print the row of this text, with no files. The INPUT - does so for stdin.",
+    ),
+    click.option(
+        "--estimate",
+        is_flag=True,
+        help="Run a small sample, and print the records, time and size to expect. Writes nothing.",
+    ),
+]
+
+
+def job_command(kind: type[Spec]) -> click.Command:
+    def command(**values: Any) -> int:
+        spec = spec_from(kind, {name: values.pop(name) for name in kind.model_fields})
+        return _Invocation(spec, **values).run()
+
+    for option in reversed(_OPTIONS + _RECORD_JOB_OPTIONS * issubclass(kind, RecordSpec)):
+        option(command)
+    about = f"{kind.__doc__}\n\n{_ABOUT_INPUTS}"
+    return click.command(kind.job, params=list(options_of(kind)), help=about)(command)
+
+
+@dataclass
+class _Invocation:
+    spec: Spec
+    inputs: tuple[str, ...]
+    output: str | None
+    overwrite: bool
+    workers: int | None
+    broker: str | None
+    detach: bool
+    texts: tuple[str, ...] = ()
+    estimate: bool = False
+
+    def __post_init__(self) -> None:
+        self._started = time.monotonic()
+        self._is_local = not (self.broker or Settings.load().broker_url)
+
+    def run(self) -> int:
+        if self.detach and self._is_local:
             raise UsageError("--detach needs a cluster. Give its broker with --broker.")
-        if workers and not is_local:
+        if self.workers and not self._is_local:
             raise UsageError(
                 "--workers is for a job without a broker. "
                 "On a cluster, use: shardmill worker --concurrency N"
             )
-        with Client.local(workers) if is_local else Client(broker) as mill:
-            job = mill.submit(spec, inputs, output=output, overwrite=overwrite)
-            if detach:
-                click.echo(job.id)
-                return _DONE
-            try:
-                with show_progress(expects_worker=is_local) as show:
-                    summary = job.wait(progress=show)
-            except KeyboardInterrupt:
-                again = "Run the same command again"
-                stopped = f"Stopped. {again}{', without --overwrite,' * overwrite} to resume."
-                detached = f"Detached: job {job.id} goes on. {again} to follow it."
-                click.echo(stopped if is_local else detached, err=True)
-                raise
-        click.echo(describe(summary, time.monotonic() - started), err=True)
+        if self.texts or _STDIN in self.inputs:
+            return self._print_rows()
+        if not self.inputs:
+            raise click.UsageError("Missing argument 'INPUT...'.")
+        if self.estimate:
+            return self._print_estimate()
+        if self.output is None:
+            raise click.UsageError("Missing option '-o' / '--output'.")
+        with self._client(self.workers) as mill:
+            job = mill.submit(self.spec, self.inputs, output=self.output, overwrite=self.overwrite)
+            return self._detach(job) if self.detach else self._follow(job)
+
+    def _client(self, workers: int | None) -> Client:
+        return Client.local(workers) if self._is_local else Client(self.broker)
+
+    def _follow(self, job: Job[Any]) -> int:
+        try:
+            with show_progress(expects_worker=self._is_local) as show:
+                summary = job.wait(progress=show)
+        except KeyboardInterrupt:
+            again = "Run the same command again"
+            stopped = f"Stopped. {again}{', without --overwrite,' * self.overwrite} to resume."
+            detached = f"Detached: job {job.id} goes on. {again} to follow it."
+            click.echo(stopped if self._is_local else detached, err=True)
+            raise
+        click.echo(describe(summary, time.monotonic() - self._started), err=True)
         return _DONE_WITH_FAILED_RECORDS if summary.records.failed else _DONE
 
-    return command
+    def _detach(self, job: Job[Any]) -> int:
+        """Stay until the job is planned, if a worker is there to do it: it may be refused."""
+        while (status := job.status()).state == "running":
+            if status.started or status.unserved_queue:
+                break
+            time.sleep(0.05)
+        if status.state == "failed":
+            job.wait()
+        click.echo(job.id)
+        return _DONE
+
+    def _print_estimate(self) -> int:
+        assert isinstance(self.spec, RecordSpec)
+        with self._client(self.workers) as mill:
+            click.echo(describe_estimate(mill.estimate(self.spec, self.inputs, output=self.output)))
+        return _DONE
+
+    def _print_rows(self) -> int:
+        if not isinstance(self.spec, RecordSpec):
+            raise UsageError(f"{self.spec.job} does not read stdin. Save the text as a file.")
+        if self.output or self.detach or self.estimate or len(self.inputs) + bool(self.texts) > 1:
+            raise UsageError(
+                "--text and - print their rows, and go with no other input, -o, --detach or "
+                "--estimate."
+            )
+        records = self.texts or sys.stdin.buffer.read(MAX_RUN_BYTES + 1)
+        with self._client(workers=1) as mill:
+            items = mill.run(self.spec, records, return_errors=True)
+        for item in items:
+            if isinstance(item, FailedRecord):
+                click.echo(f"Record {item.id} failed: {item.error}", err=True)
+            else:
+                click.echo(item.model_dump_json().encode())
+        has_failures = any(isinstance(item, FailedRecord) for item in items)
+        return _DONE_WITH_FAILED_RECORDS if has_failures else _DONE

@@ -17,7 +17,8 @@ FAILED, WRONG_USAGE = 1, 2
 @click.group(
     commands=[*map(job_command, SPECS.values()), worker, flower],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    epilog="Exit status: 0 done; 1 the job failed; 2 wrong usage; 3 done, with failed records.",
+    epilog="Exit status: 0 done; 1 the job failed; 2 wrong usage; 3 done, with failed records; "
+    "130 interrupted.",
 )
 @click.version_option(package_name="shardmill")
 def shardmill() -> None:
@@ -42,6 +43,8 @@ def main() -> None:
         sys.exit(128 + signal.SIGINT)
     except ShardmillError as error:
         _exit(str(error), WRONG_USAGE if isinstance(error, UsageError) else FAILED)
+    except BrokenPipeError:  # As after `| head`.
+        sys.exit(128 + signal.SIGPIPE)
     except OSError as error:
         _exit(f"{error.strerror}: {error.filename}" if error.filename else str(error), FAILED)
 

@@ -7,7 +7,7 @@ import click
 from pydantic import ValidationError
 
 from shardmill.broker.errors import UsageError
-from shardmill.broker.specs import Spec
+from shardmill.broker.specs import RecordSpec, Spec
 
 broker_option = click.option(
     "--broker",
@@ -21,20 +21,23 @@ _METAVARS = {"integer": "N", "number": "X", "string": "TEXT"}
 def options_of(kind: type[Spec]) -> list[click.Option]:
     """The job's own options, then those of all jobs. pydantic does the parsing, not click."""
     schemas = kind.model_json_schema(mode="serialization")["properties"]
-    names = sorted(kind.model_fields, key=lambda name: name in Spec.model_fields)
+    shared = [*RecordSpec.model_fields]
+    names = sorted(kind.model_fields, key=lambda name: (name in Spec.model_fields, name in shared))
     return [_option(kind, name, schemas[name]) for name in names]
 
 
 def _option(kind: type[Spec], name: str, schema: Mapping[str, Any]) -> click.Option:
     value = schema.get("anyOf", [schema])[0]
     default = schema.get("default")
+    if value["type"] == "boolean":
+        return click.Option([kind.option(name), name], is_flag=True, help=schema["description"])
     return click.Option(
         [kind.option(name), name],
         multiple=value["type"] == "array",
         metavar=schema.get("metavar")
         or "|".join(value.get("enum", ()))
         or _METAVARS[value.get("items", value)["type"]],
-        help=schema["description"] + ("" if default is None else f"  [default: {default}]"),
+        help=schema["description"] + ("" if default in (None, []) else f"  [default: {default}]"),
     )
 
 
@@ -47,4 +50,6 @@ def spec_from(kind: type[Spec], values: Mapping[str, object]) -> Spec:
         if error["type"] == "value_error":
             raise UsageError(str(error["ctx"]["error"])) from None
         option = kind.option(str(error["loc"][0]))
+        if error["type"] == "missing":
+            raise click.UsageError(f"Missing option '{option}'.") from None
         raise UsageError(f"{option} cannot be {error['input']!r}. {error['msg']}.") from None

@@ -88,6 +88,7 @@ def _figures(stage: StageStatus) -> str:
 
     measure = "" if stage.measure == "bytes" else f" {stage.measure}"
     if stage.state == "done":
+        measure = measure.removesuffix("s") if stage.done == 1 else measure
         figures = [f"{amount(stage.done)}{measure} in {duration(stage.seconds)}"]
     else:
         figures = [f"{amount(stage.done)} of {amount(stage.total)}{measure}"]

@@ -7,8 +7,10 @@ import click
 
 from shardmill.broker import extras
 from shardmill.broker.address import Address
+from shardmill.broker.errors import UsageError
 from shardmill.broker.ledger import Ledger
-from shardmill.broker.queues import BULK_QUEUES, expand
+from shardmill.broker.queues import expand
+from shardmill.broker.specs import SPECS
 from shardmill.cli.options import broker_option
 
 
@@ -18,7 +20,7 @@ from shardmill.cli.options import broker_option
     default="cpu",
     metavar="NAMES",
     show_default=True,
-    help=f"Groups (cpu, gpu) or queues ({', '.join(BULK_QUEUES)}), with commas between.",
+    help="Groups such as cpu, or single queues such as bpe, with commas between.",
 )
 @click.option(
     "--concurrency",
@@ -33,11 +35,13 @@ def worker(queues: str, concurrency: int | None, broker: str | None) -> None:
     SIGTERM or Ctrl-C lets the running units end. A second one stops at once.
     """
     served = expand(name.strip() for name in queues.split(","))
+    if not (jobs := [spec for spec in SPECS.values() if spec.queue in served]):
+        raise UsageError(f"No job of this version runs on {queues}. Give --queues cpu.")
     extras.require("bpe")
     from shardmill.workers.node import Node, pools_for
 
     address = _reachable(broker)
-    pools = pools_for(served, concurrency)
+    pools = pools_for(jobs, concurrency)
     for pool in pools:
         click.echo(
             f"Serving {', '.join(pool.queues)} at {address}, {pool.slots} at once.", err=True

@@ -1,7 +1,10 @@
 """The closing summary of a job."""
 
+from rich.filesize import decimal
+
+from shardmill.broker.wording import some_of
 from shardmill.cli.progress import duration
-from shardmill.client import Summary
+from shardmill.client import Estimate, Summary
 
 
 def describe(summary: Summary, seconds: float) -> str:
@@ -15,12 +18,25 @@ def describe(summary: Summary, seconds: float) -> str:
         **{
             name.replace("_", " "): f"{value:,}" if isinstance(value, int) else str(value)
             for name, value in summary.result.items()
+            if not isinstance(value, dict)
         },
-        "output": f"{summary.output} ({', '.join(summary.files)})",
+        "output": f"{summary.output} ({some_of(summary.files) or 'no rows'})",
     }
     warnings = list(summary.warnings)
     if records.failed:
         warnings.append(f"The failed records are listed in {summary.output}/errors.jsonl.")
+    return "\n".join([headline, *_table(rows), *warnings])
+
+
+def describe_estimate(estimate: Estimate) -> str:
+    rows = {
+        "records": f"{estimate.records:,}",
+        "time": f"{duration(estimate.seconds)}, with {estimate.slots} at once",
+        "output": decimal(estimate.output_bytes),
+    }
+    return "\n".join([f"Expected, from a sample of {estimate.sampled:,} records:", *_table(rows)])
+
+
+def _table(rows: dict[str, str]) -> list[str]:
     width = max(map(len, rows))
-    table = [f"  {name:<{width}}  {value}" for name, value in rows.items()]
-    return "\n".join([headline, *table, *warnings])
+    return [f"  {name:<{width}}  {value}" for name, value in rows.items()]

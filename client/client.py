@@ -1,29 +1,36 @@
 """The client: a connection to a cluster, or to a private one that it starts."""
 
+import json
 import os
-from collections.abc import Iterable
-from pathlib import Path
-from typing import TYPE_CHECKING, Self
+import time
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, Self, overload
+
+from pydantic_core import to_jsonable_python
 
 from shardmill.broker import extras
 from shardmill.broker.address import Address
-from shardmill.broker.errors import UsageError
-from shardmill.broker.jobs import Request
-from shardmill.broker.ledger import Ledger
-from shardmill.broker.specs import Spec
-from shardmill.client.job import Job
+from shardmill.broker.errors import RecordFailed, UsageError
+from shardmill.broker.jobs import Estimate, FailedRecord, Request
+from shardmill.broker.questions import EstimateQuestion, Measurement, RunAnswer, RunQuestion
+from shardmill.broker.specs import RecordSpec, Row, RowT, Spec
+from shardmill.client.connection import Connection
+from shardmill.client.job import Job, rows_in
+from shardmill.client.locations import Location, absolute, absolute_input
 
-if TYPE_CHECKING:
-    from shardmill.workers.local import LocalCluster
+#: The most that `run` sends through the broker.
+MAX_RUN_BYTES = 16 << 20
 
-Location = str | os.PathLike[str]
+_MOST_SAMPLING_SLOTS = 4
+
+Inputs = Location | Iterable[Location]
+InlineRecords = Iterable[str | Mapping[str, Any]] | bytes
 
 
 class Client:
     def __init__(self, url: str | None = None) -> None:
         """Use the cluster whose broker is at `url`, or else at SHARDMILL_BROKER_URL."""
-        self._ledger = Ledger(Address.resolve(url))
-        self._cluster: LocalCluster | None = None
+        self._connection = Connection(Address.resolve(url))
 
     @classmethod
     def local(cls, workers: int | None = None) -> Self:
@@ -36,44 +43,99 @@ class Client:
         extras.require("bpe")
         from shardmill.workers.local import LocalCluster
 
+        cluster = LocalCluster(workers)
         client = cls.__new__(cls)
-        client._cluster = LocalCluster(workers)
-        client._ledger = Ledger(Address(client._cluster.url))
+        client._connection = Connection(Address(cluster.url), cluster)
         return client
 
+    @overload
     def submit(
-        self,
-        spec: Spec,
-        inputs: Location | Iterable[Location],
-        *,
-        output: Location,
-        overwrite: bool = False,
-    ) -> Job:
+        self, spec: RecordSpec[RowT], inputs: Inputs, *, output: Location, overwrite: bool = False
+    ) -> Job[RowT]: ...
+    @overload
+    def submit(
+        self, spec: Spec, inputs: Inputs, *, output: Location, overwrite: bool = False
+    ) -> Job[Row]: ...
+    def submit(
+        self, spec: Spec, inputs: Inputs, *, output: Location, overwrite: bool = False
+    ) -> Job[Any]:
         """Start a job on files, folders or globs, and return at once.
 
         If `output` holds the same job, this attaches to it while it runs, resumes it if it was
         stopped, and does nothing if it is finished. `overwrite` replaces another job's output.
         """
-        locations = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
-        if not locations:
-            raise UsageError("A job needs at least one input: a file, a folder or a glob.")
-        request = Request(
-            job=spec.job,
-            parameters=spec.model_dump(mode="json"),
-            inputs=list(map(_absolute, locations)),
-            output=_absolute(output),
-            overwrite=overwrite,
+        request = _request(spec, inputs, absolute(output), overwrite)
+        self._connection.prepare_for(spec)
+        return Job(self._connection.ledger.submit(request), request, self._connection)
+
+    @overload
+    def run(
+        self,
+        spec: RecordSpec[RowT],
+        records: InlineRecords,
+        *,
+        timeout: float | None = None,
+        return_errors: Literal[False] = False,
+    ) -> list[RowT]: ...
+    @overload
+    def run(
+        self,
+        spec: RecordSpec[RowT],
+        records: InlineRecords,
+        *,
+        timeout: float | None = None,
+        return_errors: Literal[True],
+    ) -> list[RowT | FailedRecord]: ...
+    def run(
+        self,
+        spec: RecordSpec[Any],
+        records: InlineRecords,
+        *,
+        timeout: float | None = None,
+        return_errors: bool = False,
+    ) -> list[Any]:
+        """Run a record job without files, and return a row for each record, in order.
+
+        `records` are texts, or mappings of fields, or the bytes of a file in `spec.input_format`.
+        A failed record raises `RecordFailed`, or with `return_errors` stands in its place.
+        """
+        question = _run_question(spec, records)
+        self._connection.prepare_for(spec)
+        [answer] = self._connection.ask(spec.queue, [question], RunAnswer, timeout)
+        if answer.failures and not return_errors:
+            raise RecordFailed(f"Record {answer.failures[0][1].id}: {answer.failures[0][1].error}")
+        items: list[Any] = list(rows_in(answer.lines, spec.row))
+        for failures_before, (rows_before, failure) in enumerate(answer.failures):
+            items.insert(rows_before + failures_before, failure)
+        return items
+
+    def estimate(
+        self, spec: RecordSpec[Any], inputs: Inputs, *, output: Location | None = None
+    ) -> Estimate:
+        """Run a small sample, and tell what the whole job would take. Nothing is written."""
+        started = time.monotonic()
+        request = _request(spec, inputs, absolute(output) if output else "", overwrite=False)
+        self._connection.prepare_for(spec)
+        slots = self._connection.slots_of(spec.queue)
+        shares = min(slots, _MOST_SAMPLING_SLOTS)
+        questions = [
+            EstimateQuestion(request=request, share=n, shares=shares) for n in range(shares)
+        ]
+        parts = self._connection.ask(spec.queue, questions, Measurement)
+        # Starting, planning and loading the model took as long as they will in the job.
+        overhead = time.monotonic() - started - max(part.took_seconds for part in parts)
+        rounds_per_shard = -(-parts[0].shards // slots) / parts[0].shards
+        return Estimate(
+            records=round(sum(part.records for part in parts)),
+            seconds=overhead + sum(part.work_seconds for part in parts) * rounds_per_shard,
+            output_bytes=round(sum(part.output_bytes for part in parts)),
+            sampled=sum(part.sampled for part in parts),
+            slots=slots,
         )
-        if self._cluster:
-            self._cluster.serve(spec.queue)
-        job_id = self._ledger.submit(request)
-        return Job(job_id, self._ledger, self._cluster.check if self._cluster else None)
 
     def close(self) -> None:
         """Disconnect. A cluster's jobs go on. A local client's stop, and can be resumed."""
-        self._ledger.close()
-        if self._cluster:
-            self._cluster.close()
+        self._connection.close()
 
     def __enter__(self) -> Self:
         return self
@@ -82,11 +144,33 @@ class Client:
         self.close()
 
 
-def _absolute(location: Location) -> str:
-    """Workers have another working folder. Links are kept, as they may see other targets."""
-    name = os.fspath(location)
-    if not name:
-        raise UsageError("An input or the output is an empty string. Give a path.")
-    if "://" in name:
-        raise UsageError(f"{name} is a URL. Give a path that the workers can see.")
-    return os.path.normpath(Path(name).expanduser().absolute())
+def _request(spec: Spec, inputs: Inputs, output: str, overwrite: bool) -> Request:
+    locations = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
+    if not locations:
+        raise UsageError("A job needs at least one input: a file, a folder or a glob.")
+    return Request(
+        job=spec.job,
+        parameters=spec.located(absolute).model_dump(mode="json"),
+        inputs=list(map(absolute_input, locations)),
+        output=output,
+        overwrite=overwrite,
+    )
+
+
+def _run_question(spec: RecordSpec[Any], records: InlineRecords) -> RunQuestion:
+    if spec.format != "jsonl":
+        raise UsageError(f"--format {spec.format} needs an output folder. Give files and -o.")
+    if isinstance(records, str):
+        raise UsageError("Give a list of records, such as [text], and not one string.")
+    parameters = spec.located(absolute).model_dump(mode="json")
+    if not isinstance(records, bytes):
+        fields = ({spec.text_field: r} if isinstance(r, str) else dict(r) for r in records)
+        records = b"".join(
+            json.dumps(each, default=to_jsonable_python).encode() + b"\n" for each in fields
+        )
+        parameters |= {"input_format": "jsonl", "encoding": "utf-8"}
+    if len(records) > MAX_RUN_BYTES:
+        raise UsageError(
+            f"Input without files is limited to {MAX_RUN_BYTES >> 20} MiB. Save it as a file."
+        )
+    return RunQuestion(job=spec.job, parameters=parameters, content=records)

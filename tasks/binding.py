@@ -2,121 +2,74 @@
 
 import logging
 import socket
-from contextlib import suppress
 from functools import lru_cache
-from threading import Event, Thread
-from types import TracebackType
-from typing import Self
 
-from shardmill.broker.app import RUN_UNIT
+from shardmill.broker.app import ANSWER, RUN_UNIT
 from shardmill.broker.errors import BrokerError, JobFailed, ShardmillError
 from shardmill.broker.jobs import FINISH, PLAN, Request, UnitId
 from shardmill.broker.ledger import Lease, Ledger
-from shardmill.broker.specs import SPECS
-from shardmill.tasks import folder as names
-from shardmill.tasks.documents import Manifest, Plan, Receipt
-from shardmill.tasks.finishing import finish_job, summary_of
+from shardmill.broker.questions import Questions
+from shardmill.tasks import answers, spool, survey
+from shardmill.tasks.documents import Manifest, Receipt
+from shardmill.tasks.finishing import finish_job, open_job, summary_of
 from shardmill.tasks.folder import OutputFolder, work_file
+from shardmill.tasks.heartbeat import heartbeat
 from shardmill.tasks.kinds import kind_of
-from shardmill.tasks.planning import plan_job
-from shardmill.tasks.unit import Unit
+from shardmill.tasks.starting import start_job
+from shardmill.tasks.unit import Job, Unit
 
 log = logging.getLogger(__name__)
 
-_HEARTBEAT_SECONDS = 0.25  # Far more often than a lease needs: it also carries the progress.
-
 
 def bind(ledger: Ledger) -> None:
-    """Register the task with the ledger's Celery app."""
+    """Register the tasks with the ledger's Celery app."""
+    questions = Questions(ledger)
 
-    @ledger.app.task(name=RUN_UNIT, shared=False)
+    # Celery logs what a task `throws` without a traceback: the user gets the message.
+    @ledger.app.task(name=RUN_UNIT, shared=False, throws=(ShardmillError,))
     def run_unit(job: str, stage: int, number: int) -> str:
         lease = ledger.claim(UnitId(job, stage, number))
-        if lease is None:
+        return _Attempt(ledger, lease).run() if lease else "not needed"
+
+    @ledger.app.task(name=ANSWER, shared=False)
+    def answer(question: str) -> str:
+        if (asked := questions.take(question)) is None:
             return "not needed"
         try:
-            with _Heartbeat(ledger, lease) as heartbeat:
-                _run(ledger, lease, heartbeat)
-        except _LeaseLost:
-            return "given up"
-        except BrokerError:
-            raise  # The lease will end, and the unit will run again.
+            with heartbeat(lambda: questions.renew(question)):
+                questions.answer(question, answers.answer(asked))
         except Exception as error:
-            failure = _as_failure(error, lease)
-            ledger.fail(lease, failure)
-            raise failure from error
+            questions.answer(question, _as_failure(error, "The request", advice=""))
+            return "failed"
         return "done"
-
-
-def _run(ledger: Ledger, lease: Lease, heartbeat: "_Heartbeat") -> None:
-    job_id, _, number = lease.unit
-    request = _request_of(ledger, job_id)
-    folder = OutputFolder(request.output, run=job_id)
-    if lease.stage == PLAN:
-        outcome = plan_job(request, folder)
-        if isinstance(outcome, Manifest):
-            summary = summary_of(outcome, request.output, already_finished=True)
-            ledger.complete(lease, summary=summary)
-        else:
-            ledger.complete(lease, stages=[*outcome.stages, FINISH])
-    elif lease.stage == FINISH:
-        ledger.complete(lease, summary=summary_of(finish_job(folder), request.output))
-    elif folder.has(receipt := work_file(lease.stage.name, number, "done")):
-        ledger.complete(lease, done=folder.load(receipt, Receipt).done, reused=True)
-    else:
-        plan = _plan_of(request.output, job_id)
-        spec = SPECS[plan.job].model_validate(plan.spec)
-        unit = Unit(spec, plan, folder, lease.stage.name, number, heartbeat)
-        ledger.complete(lease, done=unit.run(kind_of(plan.job).steps[unit.stage]).done)
-
-
-@lru_cache(maxsize=8)
-def _request_of(ledger: Ledger, job_id: str) -> Request:
-    return ledger.request(job_id)
-
-
-@lru_cache(maxsize=8)
-def _plan_of(output: str, job_id: str) -> Plan:
-    folder = OutputFolder(output, run=job_id)
-    folder.check_owner()
-    return folder.load(names.PLAN, Plan)
-
-
-def _as_failure(error: Exception, lease: Lease) -> ShardmillError:
-    if isinstance(error, ShardmillError):
-        return error
-    if isinstance(error, MemoryError):
-        cause = "it ran out of memory"
-    elif isinstance(error, OSError) and error.strerror:
-        cause = f"{error.strerror}: {error.filename}" if error.filename else error.strerror
-    else:
-        cause = " ".join(f"{type(error).__name__}: {error}".split())
-    return JobFailed(
-        f"The {lease.stage.name} stage failed on {socket.gethostname()} ({cause}). "
-        "Once that is put right, run the job again to resume it."
-    )
 
 
 class _LeaseLost(Exception):
     """The job ended, or the unit went to another worker."""
 
 
-class _Heartbeat:
-    """Renews a lease from a thread for as long as its unit runs."""
+class _Attempt:
+    """One worker's try at one unit."""
 
     def __init__(self, ledger: Ledger, lease: Lease) -> None:
         self._ledger, self._lease = ledger, lease
         self._done, self._is_held = 0, True
-        self._stop = Event()
-        self._thread = Thread(target=self._beat, daemon=True)
 
-    def __enter__(self) -> Self:
-        self._thread.start()
-        return self
-
-    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
-        self._stop.set()
-        self._thread.join()
+    def run(self) -> str:
+        try:
+            with heartbeat(self._renew):
+                self._work()
+        except _LeaseLost:
+            return "given up"
+        except BrokerError:
+            raise  # The lease will end, and the unit will run again.
+        except Exception as error:
+            advice = " Once that is put right, run the job again to resume it."
+            failure = _as_failure(error, f"The {self._lease.stage.name} stage", advice)
+            if self._ledger.fail(self._lease, failure):
+                log.warning("Job %s failed: %s", self._lease.unit.job, failure)
+            raise failure from None
+        return "done"
 
     def progress(self, done: int) -> None:
         if not self._is_held:
@@ -127,7 +80,100 @@ class _Heartbeat:
         log.warning(text)
         self._ledger.notify(self._lease.unit.job, text)
 
-    def _beat(self) -> None:
-        while self._is_held and not self._stop.wait(_HEARTBEAT_SECONDS):
-            with suppress(BrokerError):
-                self._is_held = self._ledger.renew(self._lease, self._done)
+    def _renew(self) -> None:
+        self._is_held = self._ledger.renew(self._lease, self._done)
+
+    def _confirm(self) -> None:
+        self._renew()
+        self.progress(self._done)
+
+    def _work(self) -> None:
+        ledger, lease, job_id = self._ledger, self._lease, self._lease.unit.job
+        request = _request_of(ledger, job_id)
+        if lease.stage == PLAN:
+            self._start(request)
+        elif lease.stage == FINISH:
+            started = ledger.status(job_id).started
+            assert started
+            manifest = finish_job(OutputFolder(request.output, job_id), started)
+            ledger.complete_job(lease, started, summary_of(manifest, request.output))
+        else:
+            self._run_step(_job_of(request.output, job_id))
+
+    def _start(self, request: Request) -> None:
+        folder = OutputFolder(request.output, run=self._lease.unit.job)
+        outcome = start_job(request, folder, self._confirm)
+        if isinstance(outcome, Manifest):
+            summary = summary_of(outcome, request.output, already_finished=True)
+            self._ledger.complete_job(self._lease, outcome.started, summary)
+            return
+        before = survey.stages_of(outcome)
+        self._ledger.complete_plan(
+            self._lease,
+            outcome.started,
+            stages=[*before, *outcome.stages, FINISH],
+            reading=len(before),
+            streams=outcome.streams.values(),
+        )
+
+    def _run_step(self, job: Job) -> None:
+        plan, folder = job.plan, job.folder
+        stage, number = self._lease.stage.name, self._lease.unit.number
+        is_reading = stage == plan.stages[0].name
+        is_streamed = is_reading and plan.shards[number].how == "stream"
+        if is_streamed and number == plan.streams[plan.shards[number].file][-1]:
+            self._feed(job, plan.shards[number].file)
+        is_done = folder.has(name := work_file(stage, number, "done"))
+        if is_done:
+            receipt = folder.load(name, Receipt)
+            folder.check_owner()  # Else the receipt may be another job's.
+        else:
+            step = survey.run if stage in survey.STAGES else kind_of(plan.job).run
+            receipt = Unit(job, plan.parsed_spec, stage, number, self).run(step)
+        if is_streamed:
+            folder.remove([work_file(stage, number, "spool")])
+        self._ledger.complete_step(
+            self._lease,
+            done=receipt.done,
+            reused=is_done,
+            records=receipt.records if is_reading else None,
+            failure=receipt.first_failure,
+            max_errors=plan.parsed_spec.max_errors,
+        )
+
+    def _feed(self, job: Job, file: int) -> None:
+        numbers, ahead = job.plan.streams[file], spool.shards_ahead(job.plan, file)
+
+        def hand_over(number: int) -> None:
+            self.progress(0)
+            through = min(number, numbers[-1] - 1)
+            if lease := self._ledger.feed(self._lease, numbers[0], through, ahead):
+                _Attempt(self._ledger, lease).run()
+
+        if file in job.index.bad_files:
+            hand_over(numbers[-1])
+        else:
+            spool.split(file, job.plan, job.corpus, job.folder, hand_over)
+
+
+@lru_cache(maxsize=8)
+def _request_of(ledger: Ledger, job_id: str) -> Request:
+    return ledger.request(job_id)
+
+
+@lru_cache(maxsize=8)
+def _job_of(output: str, job_id: str) -> Job:
+    return open_job(OutputFolder(output, run=job_id))
+
+
+def _as_failure(error: Exception, what: str, advice: str) -> ShardmillError:
+    if isinstance(error, ShardmillError):
+        return error
+    if isinstance(error, MemoryError):
+        cause = "it ran out of memory"
+    elif isinstance(error, OSError) and error.strerror:
+        cause = f"{error.strerror}: {error.filename}" if error.filename else error.strerror
+    else:
+        log.error("%s failed.", what, exc_info=error)
+        cause = " ".join(f"{type(error).__name__}: {error}".split())
+    return JobFailed(f"{what} failed on the host {socket.gethostname()} ({cause}).{advice}")

@@ -3,15 +3,20 @@
 import json
 from collections.abc import Iterator
 from datetime import datetime
+from functools import cached_property
 from typing import Literal
 
 from pydantic import JsonValue
 
 from shardmill.broker.jobs import Message, Records, Stage
+from shardmill.broker.specs import SPECS, Spec
 from shardmill.tasks.corpus.files import File
-from shardmill.tasks.corpus.shards import Shard
+from shardmill.tasks.corpus.shards import Shard, streams
 
+#: Covers the work files too, down to the hash that partitions words.
 FORMAT_VERSION: Literal[1] = 1
+
+_NO_BEARING_ON_THE_RESULT = {"max_errors", "shard_size"}
 
 
 class Fingerprint(Message):
@@ -21,14 +26,24 @@ class Fingerprint(Message):
     job: str
     spec: dict[str, JsonValue]
     inputs: list[File]
+    #: Of what else the job depends on, such as its "tokenizer".
+    digests: dict[str, str]
 
-    def changes_since(self, earlier: "Fingerprint") -> Iterator[str]:
+    @cached_property
+    def parsed_spec(self) -> Spec:
+        return SPECS[self.job].model_validate(self.spec)
+
+    def changes_since(self, earlier: "Fingerprint", *, ignoring: str = "") -> Iterator[str]:
         if self.job != earlier.job:
             yield f"the job was {earlier.job}"
             return
-        for name, now in self.spec.items():
-            if (was := earlier.spec.get(name)) != now:
-                yield f"{name} was {_shown(was)} and is now {_shown(now)}"
+        for name, now in self.parsed_spec:
+            was = getattr(earlier.parsed_spec, name)
+            if was != now and name not in {*_NO_BEARING_ON_THE_RESULT, ignoring}:
+                yield f"{self.parsed_spec.option(name)} was {_shown(was)} and is now {_shown(now)}"
+        for name, digest in self.digests.items():
+            if earlier.digests.get(name) != digest:
+                yield f"the {name} has changed"
         before = {file.path: file for file in earlier.inputs}
         after = {file.path: file for file in self.inputs}
         yield from (f"{path} is no longer an input" for path in before if path not in after)
@@ -40,12 +55,35 @@ class Fingerprint(Message):
 
 
 class Plan(Fingerprint):
+    #: Also tells one job's files from those of another that replaced it.
     started: datetime
+    #: What planning settled for all units, such as a tokenizer's revision.
+    settings: dict[str, JsonValue]
     shards: list[Shard]
+    #: The file and the line at which --limit ends the corpus.
+    last: tuple[int, int] | None
+    #: The shards that are looked over before the job's own stages.
+    surveyed: list[int]
+    #: The job's own stages. The first has a unit for each shard.
     stages: list[Stage]
-    #: The names that the job will write, beside its errors and its manifest.
+    #: The names that the job may write, beside its errors and its manifest.
     files: list[str]
+    #: An earlier job's files, which stay until this one's are ready.
+    replaces: list[str]
     warnings: list[str]
+
+    @cached_property
+    def streams(self) -> dict[int, range]:
+        return streams(self.shards)
+
+
+class Index(Message):
+    """What the survey found."""
+
+    #: For a shard that is a range of a file, the file's lines before it.
+    lines_before: dict[int, int]
+    #: The files to skip, each with what is wrong with it.
+    bad_files: dict[int, str]
 
 
 class Receipt(Message):
@@ -55,14 +93,19 @@ class Receipt(Message):
     done: int
     seconds: float
     records: Records
-    #: The lines in each segment that it read, which later place its errors in their files.
-    lines: list[int]
-    #: Figures for later stages. Those of a job's last stage are the job's result.
+    #: The place and the reason of its first failed record.
+    first_failure: str | None
+    #: The lines in a range that it read, which later place the next ranges' errors in the file.
+    lines: int
+    #: Those that it wrote for the user.
+    files: list[str]
+    #: Figures for later stages, and for the job's result.
     facts: dict[str, JsonValue]
     warnings: list[str]
 
 
 class Manifest(Fingerprint):
+    settings: dict[str, JsonValue]
     files: list[str]
     records: Records
     result: dict[str, JsonValue]
@@ -74,5 +117,5 @@ class Manifest(Fingerprint):
     versions: dict[str, str]
 
 
-def _shown(value: JsonValue) -> str:
-    return json.dumps(value, ensure_ascii=False)
+def _shown(value: object) -> str:
+    return "not given" if value is None else json.dumps(value, ensure_ascii=False)

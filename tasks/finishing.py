@@ -1,69 +1,99 @@
 """A job's last unit: gather the errors, write the manifest and remove the work files."""
 
-import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from importlib.metadata import version
+from typing import BinaryIO
+
+from pydantic_core import from_json, to_json
 
 from shardmill.broker.jobs import Records, Summary
 from shardmill.tasks.documents import Fingerprint, Manifest, Plan, Receipt
 from shardmill.tasks.folder import ERRORS, MANIFEST, PLAN, OutputFolder, work_file
 from shardmill.tasks.kinds import kind_of
-from shardmill.tasks.unit import receipts_of
+from shardmill.tasks.planning import corpus_of
+from shardmill.tasks.unit import Job
+
+_MOST_WARNINGS = 20
 
 
-def finish_job(folder: OutputFolder) -> Manifest:
-    if not folder.has(MANIFEST):
-        folder.store(MANIFEST, _close_accounts(folder), indent=2)
-    folder.remove_work()
-    return folder.load(MANIFEST, Manifest)
+def open_job(folder: OutputFolder) -> Job:
+    folder.check_owner()
+    plan = folder.load(PLAN, Plan)
+    return Job(plan, folder, corpus_of(plan))
+
+
+def finish_job(folder: OutputFolder, started: datetime) -> Manifest:
+    manifest = manifest_of(folder, started)
+    if manifest is None:
+        manifest = _close_accounts(open_job(folder))
+        folder.store(MANIFEST, manifest, indent=2)
+    if folder.is_ours():
+        folder.remove_work()
+    return manifest
+
+
+def manifest_of(folder: OutputFolder, started: datetime) -> Manifest | None:
+    """The manifest of the job that was started then, if it has written one."""
+    manifest = folder.load(MANIFEST, Manifest) if folder.has(MANIFEST) else None
+    return manifest if manifest and manifest.started == started else None
 
 
 def summary_of(manifest: Manifest, output: str, *, already_finished: bool = False) -> Summary:
+    more = len(manifest.warnings) - _MOST_WARNINGS
+    rest = [f"{MANIFEST} has {more:,} more warnings."] if more > 0 else []
     return Summary(
         output=output,
         files=manifest.files,
         records=manifest.records,
         result=manifest.result,
-        warnings=manifest.warnings,
+        warnings=manifest.warnings[:_MOST_WARNINGS] + rest,
         already_finished=already_finished,
     )
 
 
-def _close_accounts(folder: OutputFolder) -> Manifest:
-    plan = folder.load(PLAN, Plan)
-    receipts = {stage.name: list(receipts_of(stage, folder)) for stage in plan.stages}
-    reading = plan.stages[0].name
-    with folder.create(ERRORS) as file:
-        for row in _errors(plan, reading, receipts[reading], folder):
-            file.write(json.dumps(row, ensure_ascii=False).encode() + b"\n")
-    everything = [receipt for stage in receipts.values() for receipt in stage]
+def write_errors(job: Job, receipts: Iterable[Receipt], file: BinaryIO) -> None:
+    """The failures of the first shards, for as many as there are receipts."""
+    for row in _errors(job, receipts):
+        file.write(to_json(row, inf_nan_mode="null") + b"\n")
+
+
+def _close_accounts(job: Job) -> Manifest:
+    plan, kind = job.plan, kind_of(job.plan.job)
+    receipts = {stage.name: list(job.receipts_of(stage)) for stage in plan.stages}
+    reading, last = receipts[plan.stages[0].name], receipts[plan.stages[-1].name]
+    files = [name for receipt in last for name in receipt.files]
+    # A run without --skip-bad-files may have written parts for a file that is now skipped.
+    job.folder.remove(set(job.folder.names()) & set(plan.files) - set(files))
+    with job.folder.create(ERRORS) as file:
+        write_errors(job, reading, file)
+    warnings = [
+        text for stage in receipts.values() for receipt in stage for text in receipt.warnings
+    ]
     return Manifest(
         **{name: getattr(plan, name) for name in Fingerprint.model_fields},
-        files=plan.files,
-        records=sum((receipt.records for receipt in receipts[reading]), Records()),
-        result=everything[-1].facts,
-        warnings=plan.warnings + [text for receipt in everything for text in receipt.warnings],
+        settings=plan.settings,
+        files=files,
+        records=sum((receipt.records for receipt in reading), Records()),
+        result=kind.result(last),
+        warnings=plan.warnings + warnings,
         started=plan.started,
         finished=datetime.now(UTC),
         seconds={name: round(sum(r.seconds for r in stage), 3) for name, stage in receipts.items()},
-        versions={name: version(name) for name in ("shardmill", *kind_of(plan.job).libraries)},
+        versions={name: version(name) for name in ("shardmill", *kind.libraries)},
     )
 
 
-def _errors(
-    plan: Plan, stage: str, receipts: Sequence[Receipt], folder: OutputFolder
-) -> Iterator[dict[str, object]]:
-    """A unit numbers lines from the start of its segments. Only now are the lines before known."""
-    lines_read: Counter[int] = Counter()
-    for number, (shard, receipt) in enumerate(zip(plan.shards, receipts, strict=True)):
+def _errors(job: Job, receipts: Iterable[Receipt]) -> Iterator[dict[str, object]]:
+    """A range numbers its lines from its own start. Only now are the lines before it known."""
+    plan, lines_read = job.plan, Counter[int]()
+    for number, receipt in enumerate(receipts):
         if receipt.records.failed:
-            with folder.open(work_file(stage, number, "failures")) as failures:
-                for index, line_in_segment, reason, own_id in map(json.loads, failures):
-                    file = shard[index].file
-                    source, line = plan.inputs[file].path, lines_read[file] + line_in_segment
-                    record_id = f"{source}:{line}" if own_id is None else own_id
+            with job.folder.open(work_file(plan.stages[0].name, number, "failures")) as failures:
+                for file, line, reason, own_id in map(from_json, failures):
+                    source, line = plan.inputs[file].path, line and lines_read[file] + line
+                    place = f"{source}:{line}" if line else source
+                    record_id = place if own_id is None else own_id
                     yield {"id": record_id, "source": source, "line": line, "error": reason}
-        for segment, lines in zip(shard, receipt.lines, strict=True):
-            lines_read[segment.file] += lines
+        lines_read[plan.shards[number].file] += receipt.lines

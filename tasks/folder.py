@@ -3,25 +3,29 @@
 OUT/manifest.json         written last: the job is finished
 OUT/_work/owner           the id of the one run that may write here
 OUT/_work/plan.json
+OUT/_work/model           the job's tokenizer, so that every worker has the same
 OUT/_work/count-7.done    a unit's receipt, beside the files that it made
 OUT/_work/.3fa9c1         a staged file, which gets its real name when it is complete
 """
 
 import os
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import PurePosixPath
 from secrets import token_hex
 from typing import BinaryIO, TypeVar, cast
 
-from fsspec.core import url_to_fs
 from pydantic import BaseModel
 
 from shardmill.broker.errors import JobFailed
+from shardmill.tasks.storage import is_local, locate
 
 WORK = "_work"
 OWNER = f"{WORK}/owner"
 PLAN = f"{WORK}/plan.json"
+MODEL = f"{WORK}/model"
+INDEX = f"{WORK}/index.json"
 ERRORS = "errors.jsonl"
 MANIFEST = "manifest.json"
 
@@ -37,16 +41,20 @@ class OutputFolder:
 
     def __init__(self, url: str, run: str) -> None:
         self.url, self.run = url, run
-        self._fs, self._root = url_to_fs(url)
+        self._fs, self._root = locate(url)
 
     def is_file(self) -> bool:
-        return bool(self._fs.isfile(self._root))
+        """Whether a file stands where the folder would, or one above it."""
+        above = map(str, PurePosixPath(self._root).parents) if is_local(self._fs) else ()
+        return any(map(self._fs.isfile, [self._root, *above]))
 
     def names(self, folder: str = "") -> list[str]:
         """What it holds, but for hidden files: those are staged, or such as .DS_Store."""
-        if not self._fs.isdir(self._path(folder)):
+        path = self._path(folder).rstrip("/")
+        if not self._fs.isdir(path):
             return []
-        names = map(posixpath.basename, self._fs.ls(self._path(folder), detail=False))
+        paths = {entry.rstrip("/") for entry in self._fs.ls(path, detail=False)} - {path}
+        names = map(posixpath.basename, paths)
         return sorted(name for name in names if not name.startswith(".") and name != "lost+found")
 
     def has(self, name: str) -> bool:
@@ -55,12 +63,18 @@ class OutputFolder:
     def open(self, name: str) -> BinaryIO:
         return cast(BinaryIO, self._fs.open(self._path(name)))
 
+    def read(self, name: str) -> bytes:
+        return bytes(self._fs.cat_file(self._path(name)))
+
     def load(self, name: str, kind: type[Document]) -> Document:
-        return kind.model_validate_json(self._fs.cat_file(self._path(name)))
+        return kind.model_validate_json(self.read(name))
 
     def store(self, name: str, document: BaseModel, *, indent: int | None = None) -> None:
+        self.write(name, document.model_dump_json(indent=indent).encode() + b"\n")
+
+    def write(self, name: str, content: bytes) -> None:
         with self.create(name) as file:
-            file.write(document.model_dump_json(indent=indent).encode() + b"\n")
+            file.write(content)
 
     @contextmanager
     def create(self, name: str) -> Iterator[BinaryIO]:
@@ -69,47 +83,56 @@ class OutputFolder:
         try:
             with self._fs.open(staged, "wb") as file:
                 yield file
-                file.flush()
-                os.fsync(file.fileno())  # Else a power cut could keep a receipt and lose its file.
+                if is_local(self._fs):  # Else a power cut could leave the name without the content.
+                    file.flush()
+                    os.fsync(file.fileno())
             if name != OWNER:
                 self.check_owner()
-            self._fs.mv(staged, self._path(name))
-        except BaseException:
+            if is_local(self._fs):
+                self._fs.mv(staged, self._path(name))
+            else:  # There, `mv` would take a name with brackets for a glob.
+                self._fs.cp_file(staged, self._path(name))
+        finally:
             with suppress(OSError):
                 self._fs.rm_file(staged)
-            raise
 
     def take_over(self) -> None:
         """Become the owner. From now on, no unit of an earlier run can commit."""
-        self._fs.makedirs(self._path(WORK), exist_ok=True)
-        with self.create(OWNER) as file:
-            file.write(self.run.encode())
+        if not self._fs.async_impl:  # An object store has no folders, and would make a bucket.
+            self._fs.makedirs(self._path(WORK), exist_ok=True)
+        self.write(OWNER, self.run.encode())
+
+    def is_ours(self) -> bool:
+        with suppress(FileNotFoundError):
+            return self.read(OWNER) == self.run.encode()
+        return False
 
     def check_owner(self) -> None:
-        with suppress(FileNotFoundError):
-            if self._fs.cat_file(self._path(OWNER)) == self.run.encode():
-                return
-        raise JobFailed(
-            f"Another run has taken over {self.url}, or its {WORK} folder was removed. "
-            "Let one job at a time write there."
-        )
+        if not self.is_ours():
+            raise JobFailed(
+                f"Another run has taken over {self.url}, or its {WORK} folder was removed. "
+                "Let one job at a time write there."
+            )
 
-    def remove(self, name: str) -> None:
-        with suppress(FileNotFoundError):
-            self._fs.rm_file(self._path(name))
+    def remove(self, names: Iterable[str]) -> None:
+        """Remove files, in this order, as the owner."""
+        self.check_owner()
+        for name in names:
+            with suppress(FileNotFoundError):
+                self._fs.rm_file(self._path(name))
 
-    def empty_work(self) -> None:
-        """Remove all work files but the owner and the plan. Receipts go before their files."""
+    def work_files(self) -> list[str]:
+        """All but the owner and the plan. Receipts come first, to be removed before their files."""
         names = {f"{WORK}/{name}" for name in self.names(WORK)} - {OWNER, PLAN}
-        for name in sorted(names, key=lambda name: not name.endswith(".done")):
-            self.remove(name)
+        return sorted(names, key=lambda name: not name.endswith(".done"))
 
     def remove_work(self) -> None:
-        self.empty_work()
-        self.remove(PLAN)
-        # A stale unit may be staging a file just now. It will find no owner, and remove it.
-        with suppress(OSError):
-            self._fs.rm(self._path(WORK), recursive=True)
+        self.remove([*self.work_files(), PLAN])
+        with suppress(OSError):  # A stale unit may be staging a file. It will find no owner.
+            for path in self._fs.ls(self._path(WORK), detail=False):
+                self._fs.rm_file(path)
+            if not self._fs.async_impl:
+                self._fs.rmdir(self._path(WORK))
 
     def _path(self, name: str) -> str:
         return posixpath.join(self._root, name)

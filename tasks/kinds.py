@@ -1,31 +1,77 @@
 """What the machinery needs to know of a kind of job, and where each kind is found."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any, Generic
 
 from shardmill.broker.jobs import Stage
+from shardmill.broker.specs import Spec
+from shardmill.tasks.corpus.records import Record
 from shardmill.tasks.corpus.shards import Shard
+from shardmill.tasks.corpus.source import CutFinder
+from shardmill.tasks.documents import Receipt
 from shardmill.tasks.unit import Facts, SpecT, Unit
 
-_MODULES = {"train-bpe": "shardmill.tasks.bpe.job"}
+_MODULES = {"train-bpe": "shardmill.tasks.bpe.job", "encode": "shardmill.tasks.encode.job"}
 
 
 @dataclass(frozen=True)
-class Kind(Generic[SpecT]):
-    """A kind's module must be quick to import: planning does so, and needs no NLP library."""
+class Preparation:
+    """What planning fixes, so that all units work alike."""
 
-    #: The job's stages, between the plan and the finish.
-    stages: Callable[[SpecT, Sequence[Shard]], list[Stage]]
-    #: The names of the files that it writes.
-    files: Callable[[SpecT], list[str]]
-    #: For each stage, the function that does one of its units.
-    steps: Mapping[str, Callable[[Unit[SpecT]], Facts]]
-    #: The libraries whose versions the manifest records.
+    #: Of what the job depends on beside its corpus. A change refuses a resume.
+    digests: dict[str, str] = field(default_factory=dict)
+    #: These go into the plan and the manifest.
+    settings: Facts = field(default_factory=dict)
+    #: This goes into the work folder.
+    model: bytes = b""
+
+
+class Kind(ABC, Generic[SpecT]):
+    """A kind's module must be quick to import: planning does so, and runs no model."""
+
+    #: Roughly the bytes of text that one slot gets through in a second. Shards are cut to suit it.
+    pace: float
+    #: Those whose versions the manifest records.
     libraries: Sequence[str]
-    #: Loads what is slow to load, once, before a worker forks its slots.
-    preload: Callable[[], None]
+
+    @abstractmethod
+    def stages(self, spec: SpecT, shards: Sequence[Shard]) -> list[Stage]:
+        """The first is the one that reads the corpus: see `reading_stage`."""
+
+    @abstractmethod
+    def files(self, spec: SpecT, shards: Sequence[Shard]) -> list[str]:
+        """The names that the job may write."""
+
+    @abstractmethod
+    def run(self, unit: Unit[SpecT]) -> Facts:
+        """Do one unit of one of the stages."""
+
+    @abstractmethod
+    def result(self, receipts: Sequence[Receipt]) -> Facts:
+        """The job's figures, from the receipts of its last stage."""
+
+    @abstractmethod
+    def preload(self) -> None:
+        """Load what is slow to load, once, before a worker forks its slots."""
+
+    def prepare(self, spec: SpecT, first_records: Sequence[Record]) -> Preparation:
+        return Preparation()
+
+    def needs_lines(self, spec: SpecT) -> bool:
+        """Whether each record's line must be known while it is read."""
+        return False
+
+    def cut_finder(self, spec: SpecT) -> CutFinder | None:
+        """For a job that can take an overlarge text in pieces."""
+        return None
+
+
+def reading_stage(name: str, spec: Spec, shards: Sequence[Shard]) -> Stage:
+    size = sum(shard.size for shard in shards)
+    return Stage(name=name, queue=spec.queue, units=len(shards), measure="bytes", total=size)
 
 
 def kind_of(job: str) -> Kind[Any]:

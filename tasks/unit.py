@@ -4,16 +4,17 @@ import json
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, BinaryIO, Generic, Protocol, TypeVar
 
 from shardmill.broker.jobs import Records, Stage
 from shardmill.broker.specs import Spec
-from shardmill.tasks.corpus.jsonl import Record
-from shardmill.tasks.corpus.reading import open_range
-from shardmill.tasks.documents import Plan, Receipt
-from shardmill.tasks.folder import OutputFolder, work_file
+from shardmill.tasks import spool
+from shardmill.tasks.corpus.reading import Corpus
+from shardmill.tasks.corpus.records import Failure, Frame, Record
+from shardmill.tasks.documents import Index, Plan, Receipt
+from shardmill.tasks.folder import INDEX, WORK, OutputFolder, work_file
 
 SpecT = TypeVar("SpecT", bound=Spec)
 Facts = dict[str, Any]
@@ -28,32 +29,51 @@ class Observer(Protocol):
 
 
 @dataclass
-class Unit(Generic[SpecT]):
-    spec: SpecT
+class Job:
+    """What all units of a job share. A process keeps it from one unit to the next."""
+
     plan: Plan
     folder: OutputFolder
-    stage: str
-    number: int
-    observer: Observer
-    #: For the job's summary.
-    warnings: list[str] = field(default_factory=list)
+    corpus: Corpus
 
-    def __post_init__(self) -> None:
-        self._files = ExitStack()
-        self._done = self._succeeded = self._failed = 0
-        self._lines: list[int] = []
+    @cached_property
+    def index(self) -> Index:
+        if self.plan.surveyed:
+            return self.folder.load(INDEX, Index)
+        return Index(lines_before={}, bad_files={})
+
+    def receipts_of(self, stage: Stage) -> Iterator[Receipt]:
+        for number in range(stage.units):
+            yield self.folder.load(work_file(stage.name, number, "done"), Receipt)
+
+
+class Unit(Generic[SpecT]):
+    def __init__(self, job: Job, spec: SpecT, stage: str, number: int, observer: Observer) -> None:
+        self.job, self.plan, self.folder, self.spec = job, job.plan, job.folder, spec
+        self.stage, self.number, self.observer = stage, number, observer
+        #: For the job's summary.
+        self.warnings: list[str] = []
+        self._open_files = ExitStack()
+        self._files: list[str] = []
+        self._done = self._read = self._failed = self._lines = 0
+        self._first_failure: str | None = None
 
     def run(self, step: Callable[["Unit[SpecT]"], Facts]) -> Receipt:
         """Do the step, move its files to their names, and then write the receipt."""
         started = time.monotonic()
-        with self._files:
+        with self._open_files:
             facts = step(self)
-        read = self._succeeded + self._failed
+            if self.stage == self.plan.stages[-1].name and self.plan.replaces:
+                self.progress(self._done)  # Raises if another worker has this unit by now.
+                self.folder.remove(self.plan.replaces)
+        read, failed = self._read, self._failed
         receipt = Receipt(
             done=self._done,
             seconds=time.monotonic() - started,
-            records=Records(read=read, succeeded=self._succeeded, failed=self._failed),
+            records=Records(read=read, succeeded=read - failed, failed=failed),
+            first_failure=self._first_failure,
             lines=self._lines,
+            files=self._files,
             facts=facts,
             warnings=self.warnings,
         )
@@ -66,7 +86,9 @@ class Unit(Generic[SpecT]):
 
     def create(self, name: str) -> BinaryIO:
         """A file that gets this name if the unit succeeds."""
-        return self._files.enter_context(self.folder.create(name))
+        if not name.startswith(f"{WORK}/"):
+            self._files.append(name)
+        return self._open_files.enter_context(self.folder.create(name))
 
     def create_work(self, kind: str) -> BinaryIO:
         """A file for later stages, which open it with `open_work`."""
@@ -80,30 +102,65 @@ class Unit(Generic[SpecT]):
 
     def facts_of(self, stage: str) -> list[Facts]:
         """What each unit of an earlier stage returned."""
-        return [receipt.facts for receipt in receipts_of(self.stage_named(stage), self.folder)]
+        return [receipt.facts for receipt in self.job.receipts_of(self.stage_named(stage))]
 
     def records(self) -> Iterator[Record]:
-        """The good records of this unit's shard. The others are counted and listed."""
-        for index, segment in enumerate(self.plan.shards[self.number]):
-            file, before = self.plan.inputs[segment.file], self._done - segment.start
-            with open_range(file, segment.start, segment.end, self.spec) as reader:
-                for item in reader:
-                    if isinstance(item, Record):
-                        self._succeeded += 1
-                        yield item
-                    else:
-                        self._failed += 1
-                        self._failures.write(json.dumps([index, *item]).encode() + b"\n")
-                    self.progress(before + min(reader.position, segment.end))
-            file.check_unchanged()
-            self._lines.append(reader.lines)
-            self.progress(before + segment.end)
+        """The good records of this unit's shard. The others are failed."""
+        for item in self.items():
+            if isinstance(item, Record):
+                yield item
+            else:
+                self.fail(item)
+
+    def items(self) -> Iterator[Record | Failure]:
+        """All that this unit's shard holds. The caller must `fail` what does not succeed."""
+        shard, index = self.plan.shards[self.number], self.job.index
+        for file in range(shard.file, shard.file + shard.files):
+            if file not in index.bad_files:
+                for item in self.job.corpus.items(file, self._frames(file)):
+                    self._read += 1
+                    yield item
+            elif shard.start == 0:
+                self._read += 1
+                problem = index.bad_files[file]
+                self.warnings.append(f"Skipped {self.plan.inputs[file].path}, which {problem}.")
+                yield Failure(file, None, f"The file {problem}.", {})
+        self.progress(shard.size)
+
+    def fail(self, failure: Failure) -> None:
+        self._failed += 1
+        path = self.plan.inputs[failure.file].path
+        self._first_failure = self._first_failure or f"{path}: {failure.reason}"
+        row = [failure.file, failure.line, failure.reason, self.job.corpus.own_id(failure)]
+        self._failures.write(json.dumps(row).encode() + b"\n")
+
+    def id_of(self, record: Record) -> Any:
+        """Its own id, or else FILE:LINE, which needs a kind that `needs_lines`."""
+        own = self.job.corpus.own_id(record)
+        if own is not None:
+            return own
+        return f"{self.plan.inputs[record.file].path}:{self._lines_before + record.line}"
+
+    def _frames(self, file: int) -> Iterator[Frame]:
+        shard, corpus = self.plan.shards[self.number], self.job.corpus
+        if shard.how == "stream":
+            with self.open_work(self.stage, self.number, "spool") as spooled:
+                for frames, share in spool.read(spooled):
+                    yield from frames
+                    self.progress(int(shard.size * share))
+            return
+        before = self._done - shard.start
+        span = range(shard.start, shard.end) if shard.how == "range" else None
+        with corpus.open(file) as source:
+            for frame in corpus.chosen(file, corpus.frames(source, span), self._lines_before):
+                yield frame
+                self.progress(min(before + source.position, shard.size))
+        self._lines = source.lines if span else 0
+
+    @cached_property
+    def _lines_before(self) -> int:
+        return self.job.index.lines_before.get(self.number, 0)
 
     @cached_property
     def _failures(self) -> BinaryIO:
         return self.create_work("failures")
-
-
-def receipts_of(stage: Stage, folder: OutputFolder) -> Iterator[Receipt]:
-    for number in range(stage.units):
-        yield folder.load(work_file(stage.name, number, "done"), Receipt)

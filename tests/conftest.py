@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, settings
 
 from harness import corpora
 from harness.processes import Broker
-from shardmill.client import Client
+from shardmill.client import Client, TrainBpe
 from shardmill.tasks.bpe import kernels
 
 settings.register_profile(
@@ -20,6 +20,7 @@ settings.load_profile("seeded")
 for name in [name for name in os.environ if name.startswith("SHARDMILL_BROKER_")]:
     del os.environ[name]  # The tests never touch a developer's own cluster.
 os.environ["SHARDMILL_LEASE_SECONDS"] = "3"
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["TOKENIZERS_PARALLELISM"] = "false"
 kernels.load(print)
 
@@ -41,6 +42,15 @@ def cluster(tmp_path_factory):
 def mill(cluster):
     with Client(cluster.address.url) as client:
         yield client
+
+
+@pytest.fixture(scope="session")
+def tokenizer(mill, tmp_path_factory):
+    """The output folder of a small train-bpe job."""
+    folder = tmp_path_factory.mktemp("tokenizer")
+    corpus = corpora.write_jsonl(folder / "a.jsonl", corpora.texts(500))
+    mill.submit(TrainBpe(vocab_size=2000), corpus, output=folder / "out").wait(120)
+    return folder / "out"
 
 
 @pytest.fixture

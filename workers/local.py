@@ -18,7 +18,8 @@ from pathlib import Path
 from threading import Lock
 
 from shardmill.broker.embedded import server_command
-from shardmill.broker.errors import BrokerError, JobFailed
+from shardmill.broker.errors import BrokerError, JobFailed, UsageError
+from shardmill.broker.specs import Spec
 
 _GUARD = 'trap "" HUP INT TERM; read _; rm -rf -- "$1"; kill -9 0'
 _MAX_SOCKET_FOLDER = 60  # A socket's whole path must fit in about 100 bytes.
@@ -44,6 +45,7 @@ class LocalCluster:
                 process_group=0,
             )
         ]
+        os.register_at_fork(after_in_child=self._disown)
         try:
             self._broker = self._start(server_command(self._socket))
             self._await_broker()
@@ -51,17 +53,18 @@ class LocalCluster:
             self.close()
             raise
 
-    def serve(self, queue: str) -> None:
-        """Start a worker for this queue, unless there is one."""
+    def serve(self, spec: Spec) -> None:
+        """Start a worker for this job's queue, unless there is one."""
         with self._lock:
-            if queue not in self._workers:
-                worker = [sys.executable, "-P", "-m", "shardmill.workers"]
-                self._workers[queue] = self._start(
-                    [*worker, self.url, queue, str(self._slots or 0)]
-                )
+            self.check()
+            if spec.queue not in self._workers:
+                worker = [sys.executable, "-P", "-m", "shardmill.workers", self.url]
+                self._workers[spec.queue] = self._start([*worker, spec.job, str(self._slots or 0)])
 
     def check(self) -> None:
         """Raise if a process that nothing restarts has ended, since no job could then go on."""
+        if not self._processes:
+            raise UsageError("This local client is closed, or belongs to another process.")
         for process in [self._broker, *self._workers.values()]:
             if process.poll() is not None:
                 name = "broker" if process is self._broker else "worker"
@@ -80,6 +83,12 @@ class LocalCluster:
             for process in processes:
                 process.communicate()
             shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _disown(self) -> None:
+        """A forked child must neither keep the pipe open nor stop its parent's cluster."""
+        processes, self._processes = self._processes, []
+        if processes and processes[0].stdin:
+            processes[0].stdin.close()
 
     def _start(self, command: list[str]) -> subprocess.Popen[bytes]:
         with self._log.open("ab") as log:

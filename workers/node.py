@@ -5,6 +5,7 @@ import logging
 import multiprocessing
 import os
 import signal
+import socket
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,23 +16,26 @@ from shardmill.broker.address import Address
 from shardmill.broker.errors import BrokerError, ShardmillError
 from shardmill.broker.ledger import SWEEP_SECONDS, Ledger
 from shardmill.broker.queues import CONTROL, GROUPS
+from shardmill.broker.specs import Spec
 from shardmill.workers.capacity import default_slots
 from shardmill.workers.pool import Pool, run_pool
 
 log = logging.getLogger(__name__)
 
-_CONTROL_SLOTS = 1
+_CONTROL_SLOTS = 2  # So that one long plan holds up no other, and no page of rows.
 _MAX_CRASHES = 5  # In a row, of one pool, each within seconds of its start.
 _SETTLED_SECONDS = 10
 
 
-def pools_for(queues: Sequence[str], concurrency: int | None) -> list[Pool]:
+def pools_for(jobs: Sequence[type[Spec]], concurrency: int | None) -> list[Pool]:
+    """The pools that serve these jobs' queues, with what those jobs need already loaded."""
     pools = []
     for group, members in GROUPS.items():
-        if served := [queue for queue in members if queue in queues]:
+        if served := [job for job in jobs if job.queue in members]:
+            queues = list(dict.fromkeys(job.queue for job in served))
             slots = (concurrency or default_slots()) if group == "cpu" else 1
-            pools.append(Pool(group, served, slots))
-    return [*pools, Pool(CONTROL, [CONTROL], _CONTROL_SLOTS)]
+            pools.append(Pool(group, queues, slots, [job.job for job in served]))
+    return [*pools, Pool(CONTROL, [CONTROL], _CONTROL_SLOTS, [])]
 
 
 class Node:
@@ -46,13 +50,14 @@ class Node:
         for stop in (signal.SIGINT, signal.SIGTERM):
             signal.signal(stop, self._stop)
         ledger = Ledger(self._address)
-        queues = [queue for pool in self._pools for queue in pool.queues]
+        name = f"{os.getpid()}@{socket.gethostname()}"
+        slots = {queue: pool.slots for pool in self._pools for queue in pool.queues}
         try:
             while not self._stop_requests:
                 for supervised in self._supervised:
                     supervised.keep_alive()
                 with suppress(BrokerError):  # The pools report it, and reconnect.
-                    ledger.sweep(queues)
+                    ledger.sweep(name, slots)
                 wait([each.process.sentinel for each in self._supervised], SWEEP_SECONDS)
         finally:
             for supervised in self._supervised:

@@ -14,7 +14,6 @@ from redis import ConnectionError as RedisConnectionError
 
 from shardmill.broker.address import Address
 from shardmill.broker.ledger import Ledger
-from shardmill.broker.specs import SPECS
 from shardmill.tasks.binding import bind
 from shardmill.tasks.kinds import kind_of
 
@@ -23,6 +22,8 @@ class Pool(NamedTuple):
     name: str
     queues: list[str]
     slots: int
+    #: The jobs whose libraries it loads before it forks its slots.
+    preload: list[str]
 
 
 def run_pool(pool: Pool, address: Address, supervisor: int) -> None:
@@ -31,14 +32,14 @@ def run_pool(pool: Pool, address: Address, supervisor: int) -> None:
         signal.signal(stop, signal.SIG_DFL)
     # The slots are the parallelism. Threads would only compete with them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
     warnings.simplefilter("ignore", SecurityWarning)  # About root and pickle, which we refuse.
     _survive_broker_restarts()
 
     ledger = Ledger(address)
     bind(ledger)
-    for spec in SPECS.values():
-        if spec.queue in pool.queues:
-            kind_of(spec.job).preload()
+    for job in pool.preload:
+        kind_of(job).preload()
     gc.freeze()  # The collector then leaves the shared pages alone, and is quick in every slot.
     gc.enable()
 

@@ -18,6 +18,8 @@ redis.call('ZREM', queued, args.number)
 redis.call('ZADD', leases, now + args.lease, args.number)
 redis.call('HSET', units, 'holder:' .. args.number, args.holder)
 redis.call('HSETNX', job, 'started:' .. place, now)
-redis.call('HSET', served, stage.queue, sent)
+if args.by_message then
+  redis.call('HSET', served, stage.queue, sent)
+end
 fill_window()
 return reply(cjson.encode(stage))

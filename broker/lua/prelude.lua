@@ -1,7 +1,7 @@
 -- Stands before every script. A script changes one job, in one atomic step.
 --
 -- A unit of the open stage is in one of four states:
---   pending  its number is `next` or more
+--   pending  its number is `next` or more, or it waits for another unit to feed it
 --   queued   it is in `queued`, scored by when its message was sent
 --   leased   it is in `leases`, scored by when its lease ends
 --   done     none of those
@@ -39,9 +39,12 @@ local function enqueue(number)
 end
 
 local function fill_window()
-  local _, stage = open_stage()
+  local place, stage = open_stage()
   while tonumber(get('next')) < stage.units and redis.call('ZCARD', queued) < WINDOW do
-    enqueue(redis.call('HINCRBY', job, 'next', 1) - 1)
+    -- Of units that are fed, only their feeder is sent, which is the last of them.
+    local number = redis.call('HGET', units, 'skip:' .. place .. ':' .. get('next')) or get('next')
+    redis.call('HSET', job, 'next', number + 1)
+    enqueue(number)
   end
 end
 
@@ -66,7 +69,9 @@ local function close(state)
   redis.call('HSET', job, 'state', state, 'ended', now)
   redis.call('DEL', queued, leases, units)
   redis.call('SREM', running, id)
-  redis.call('HDEL', outputs, get('output'))
+  if redis.call('HGET', outputs, get('output')) == id then
+    redis.call('HDEL', outputs, get('output'))
+  end
   redis.call('EXPIRE', job, KEEP_SECONDS)
 end
 

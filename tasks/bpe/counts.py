@@ -6,10 +6,11 @@ never hands a damaged file to a kernel. A member is named `PARTITION/N`, and hol
 
 from collections.abc import Iterator
 from typing import BinaryIO, Self
-from zipfile import ZipFile
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 
+from shardmill.broker.errors import JobFailed
 from shardmill.tasks.bpe.kernels.words import Words
 
 
@@ -32,9 +33,15 @@ class CountsWriter:
 
 
 def read_counts(file: BinaryIO, partition: int) -> Iterator[Words]:
-    with ZipFile(file) as archive:
-        for name in archive.namelist():
-            if name.startswith(f"{partition}/"):
-                with archive.open(name) as member:
-                    text, lengths, counts = (np.lib.format.read_array(member) for _ in range(3))
-                yield Words(text, lengths.astype(np.int64), counts.astype(np.int64))
+    try:
+        with ZipFile(file) as archive:
+            for name in archive.namelist():
+                if name.startswith(f"{partition}/"):
+                    with archive.open(name) as member:
+                        text, lengths, counts = (np.lib.format.read_array(member) for _ in range(3))
+                    yield Words(text, lengths.astype(np.int64), counts.astype(np.int64))
+    except (BadZipFile, ValueError) as error:
+        raise JobFailed(
+            f"A file of counts in the output's _work folder is damaged ({error}). "
+            "Start the job anew with --overwrite."
+        ) from error

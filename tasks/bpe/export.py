@@ -50,7 +50,11 @@ def _tokenizer(spec: TrainBpe, ids: Mapping[str, int], merges: Merges) -> dict[s
             for token in spec.special_tokens
         ],
         "normalizer": None,
-        "pre_tokenizer": {"type": "Sequence", "pretokenizers": [split, byte_level]},
+        "pre_tokenizer": (
+            {**byte_level, "use_regex": True}  # GPT-2's pattern, in the form that all tools know.
+            if spec.pretokenizer == "gpt2"
+            else {"type": "Sequence", "pretokenizers": [split, byte_level]}
+        ),
         "post_processor": byte_level,
         "decoder": byte_level,
         "model": {

@@ -1,51 +1,53 @@
 """train-bpe as a job: count each shard, reduce each partition, merge, export."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from importlib import import_module
 
 from shardmill.broker.jobs import Stage
 from shardmill.broker.specs import TrainBpe
 from shardmill.tasks.bpe import export, kernels
-from shardmill.tasks.corpus.shards import Shard, size_of
-from shardmill.tasks.kinds import Kind
+from shardmill.tasks.bpe.patterns import cut_finder
+from shardmill.tasks.corpus.shards import Shard
+from shardmill.tasks.corpus.source import CutFinder
+from shardmill.tasks.documents import Receipt
+from shardmill.tasks.kinds import Kind, reading_stage
 from shardmill.tasks.unit import Facts, Unit
 
+_SHARDS_PER_PARTITION = 4
 _MAX_PARTITIONS = 128
-_STEPS = "shardmill.tasks.bpe.steps"
 
 
-def _stages(spec: TrainBpe, shards: Sequence[Shard]) -> list[Stage]:
-    size = sum(map(size_of, shards))
-    partitions = min(-(-len(shards) // 4), _MAX_PARTITIONS)
-    queue = spec.queue
-    return [
-        Stage(name="count", queue=queue, units=len(shards), measure="bytes", total=size),
-        Stage(name="reduce", queue=queue, units=partitions, measure="partitions", total=partitions),
-        Stage(name="merge", queue=queue, measure="tokens", total=spec.vocab_size),
-        Stage(name="export", queue=queue),
-    ]
+class TrainBpeKind(Kind[TrainBpe]):
+    pace = 64e6
+    libraries = ("numba", "numpy")
 
+    def stages(self, spec: TrainBpe, shards: Sequence[Shard]) -> list[Stage]:
+        parts = min(-(-len(shards) // _SHARDS_PER_PARTITION), _MAX_PARTITIONS)
+        return [
+            reading_stage("count", spec, shards),
+            Stage(name="reduce", queue=spec.queue, units=parts, measure="partitions", total=parts),
+            Stage(name="merge", queue=spec.queue, measure="tokens", total=spec.vocab_size),
+            Stage(name="export", queue=spec.queue),
+        ]
 
-def _step(name: str) -> Callable[[Unit[TrainBpe]], Facts]:
-    """A function of `steps`, which is imported late because that compiles the kernels."""
+    def files(self, spec: TrainBpe, shards: Sequence[Shard]) -> list[str]:
+        return export.file_names(spec)
 
-    def run(unit: Unit[TrainBpe]) -> Facts:
+    def cut_finder(self, spec: TrainBpe) -> CutFinder:
+        return cut_finder(spec.pretokenizer, spec.special_tokens)
+
+    def run(self, unit: Unit[TrainBpe]) -> Facts:
         kernels.load(unit.observer.notify)
-        facts: Facts = getattr(import_module(_STEPS), name)(unit)
-        return facts
+        from shardmill.tasks.bpe.steps import STEPS  # Only now: importing it compiles the kernels.
 
-    return run
+        return STEPS[unit.stage](unit)
+
+    def result(self, receipts: Sequence[Receipt]) -> Facts:
+        return receipts[0].facts
+
+    def preload(self) -> None:
+        if kernels.are_compiled():  # Else the first unit compiles them, and tells its user.
+            import_module("shardmill.tasks.bpe.steps")
 
 
-def _preload() -> None:
-    if kernels.are_compiled():  # Else the first unit compiles them, and tells its user.
-        import_module(_STEPS)
-
-
-KIND = Kind(
-    stages=_stages,
-    files=export.file_names,
-    steps={name: _step(name) for name in ("count", "reduce", "merge", "export")},
-    libraries=("numba", "numpy"),
-    preload=_preload,
-)
+KIND = TrainBpeKind()

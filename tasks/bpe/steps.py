@@ -90,3 +90,6 @@ def _ran_out(spec: TrainBpe, size: int) -> str:
         f"The corpus ran out of pairs{within}: "
         f"the vocabulary has {size:,} tokens, not {spec.vocab_size:,}."
     )
+
+
+STEPS = {step.__name__: step for step in (count, reduce, merge, export)}

@@ -54,7 +54,7 @@ class _Floor:
 
     It is the count of the Nth most frequent word. A merge turns at most one word into a single
     token, so before the Nth merge one of those N words still holds a pair, at least that often.
-    On real text nine pairs in ten lie below it, and leaving them out halves the loop's time.
+    Most pairs of real text lie below it, and leaving them out halves the loop's time.
     """
 
     def __init__(self, merges: int, max_length: int) -> None:
@@ -62,6 +62,7 @@ class _Floor:
         self._highest = np.zeros(0, np.int64)
 
     def watching(self, partitions: Iterable[Words]) -> Iterator[Words]:
+        """Pass the partitions on. Any of their words give a true floor, and all the highest."""
         for words in partitions:
             # In either alphabet, these words hold a pair and may become one token.
             can_merge = (words.lengths >= 2) & (words.lengths < self._max_length)

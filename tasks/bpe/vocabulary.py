@@ -26,7 +26,7 @@ class Vocabulary:
         if self.room < 0:
             raise UsageError(
                 f"A vocabulary of {spec.vocab_size:,} is smaller than this corpus's alphabet. "
-                f"Run again with --overwrite and a --vocab-size above {len(self.ids)}."
+                f"Run again with --overwrite and a --vocab-size of {len(self.ids)} or more."
             )
 
     @property

@@ -1,17 +1,21 @@
 """From the inputs that a user names to the files of the corpus, in a stable order."""
 
+import json
 import posixpath
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from glob import has_magic
 from typing import Any, NamedTuple
 
-from fsspec import AbstractFileSystem
-from fsspec.core import url_to_fs
-
 from shardmill.broker.errors import JobFailed, UsageError
+from shardmill.broker.wording import some_of
+from shardmill.tasks.corpus.formats import format_of
+from shardmill.tasks.folder import MANIFEST, OWNER, WORK
+from shardmill.tasks.storage import locate
 
-_SUFFIXES = (".jsonl", ".ndjson")
+_MARKERS = ("_SUCCESS", "_metadata", "_common_metadata", "__MACOSX")
+_VERSIONS = ("ETag", "etag", "generation", "mtime", "LastModified", "Last-Modified", "created")
 
 Info = dict[str, Any]
 
@@ -24,8 +28,8 @@ class File:
     version: str
 
     def check_unchanged(self) -> None:
-        fs, path = url_to_fs(self.path)
-        if _file(fs.info(path)) != self:
+        fs, path = locate(self.path)
+        if _file(self.path, fs.info(path)) != self:
             raise JobFailed(
                 f"{self.path} changed while the job ran. Start it anew with --overwrite."
             )
@@ -33,50 +37,96 @@ class File:
 
 class Listing(NamedTuple):
     files: list[File]
-    #: Files in a folder, or matched by a glob, that are not of a format we read.
+    #: Files in a folder, or matched by a glob, whose name tells no format that we read.
     passed_over: list[str]
 
 
-def list_files(inputs: Iterable[str], output: str) -> Listing:
+def list_files(inputs: Iterable[str], output: str | None, *, any_name: bool = False) -> Listing:
     """Inputs keep their order, and within one, files go by name. A file counts once."""
     files: dict[str, File] = {}
-    passed_over: list[str] = []
-    for name in inputs:
-        fs, path = url_to_fs(name)
-        if fs.isfile(path):
-            found = [_file(fs.info(path))]
-        else:
-            below = [_file(info) for info in _files_below(fs, _matches(fs, path), output)]
-            found = [file for file in below if file.path.lower().endswith(_SUFFIXES)]
-            passed_over += [f.path for f in below if not f.path.lower().endswith(_SUFFIXES)]
-        if not found:
+    passed_over: dict[str, None] = {}
+    for url in inputs:
+        found = list(_Walk(url, output))
+        usable = {file.path: file for file in found if any_name or format_of(file.path)[0]}
+        others = [file.path for file in found if file.path not in usable]
+        if others and not usable:
             raise UsageError(
-                f"No JSONL file matches {name}. Name files, folders or globs that the workers see."
+                f"The name of {some_of(others)} tells no format. "
+                "Give --input-format jsonl, json, parquet, csv, tsv or text."
             )
-        files |= {file.path: file for file in found}
-    return Listing(list(files.values()), [path for path in passed_over if path not in files])
+        if not usable and posixpath.basename(url) not in _MARKERS:
+            raise UsageError(f"No file matches {url}. Name files, folders or globs that exist.")
+        files |= usable
+        passed_over |= dict.fromkeys(others)
+    for path in files:
+        if path != path.encode(errors="replace").decode():
+            raise UsageError(f"The name of {path} is not UTF-8. Rename the file.")
+    return Listing(list(files.values()), list(passed_over))
 
 
-def _matches(fs: AbstractFileSystem, path: str) -> list[Info]:
-    if fs.isdir(path):
-        return list(fs.ls(path, detail=True))
-    matches = fs.glob(path, detail=True) if has_magic(path) else {}
-    # As in a shell, a wildcard does not lead into a hidden folder.
-    return [info for name, info in matches.items() if name.count("/.") <= path.count("/.")]
+class _Walk:
+    """One input's files. fsspec's own walk would skip links and unreadable folders in silence."""
+
+    def __init__(self, url: str, output: str | None) -> None:
+        self._fs, self._root = locate(url)
+        self._scheme = url.rstrip("/").removesuffix(self._root.rstrip("/")) if "://" in url else ""
+        self._output = output
+
+    def __iter__(self) -> Iterator[File]:
+        fs, root = self._fs, self._root
+        with suppress(FileNotFoundError, NotADirectoryError):
+            info = fs.info(root)
+            if info["type"] == "directory":
+                return self._folder(root)
+            is_marker = posixpath.basename(root) in _MARKERS
+            return iter([] if is_marker else [_file(self._scheme + root, info)])
+        matches = fs.glob(root, detail=True) if has_magic(root) else {}
+        # As in a shell, a wildcard does not lead into a hidden folder.
+        visible = [info for name, info in matches.items() if name.count("/.") <= root.count("/.")]
+        return self._entries(visible)
+
+    def _folder(self, path: str) -> Iterator[File]:
+        listed = self._fs.ls(path, detail=True)
+        entries = {
+            posixpath.basename(e["name"]): e for e in listed if e["name"].rstrip("/") != path
+        }
+        if WORK in entries and self._fs.exists(f"{path}/{OWNER}"):
+            raise UsageError(
+                f"{self._scheme}{path} holds the output of a job that is not finished. "
+                "Finish that job first."
+            )
+        if MANIFEST in entries and (parts := self._parts_of(path)) is not None:
+            if missing := [name for name in parts if name not in entries]:
+                raise UsageError(f"{self._scheme}{path} has lost {some_of(missing)}. Redo its job.")
+            return self._entries([entries[name] for name in parts])
+        return self._entries(entries.values())
+
+    def _parts_of(self, folder: str) -> list[str] | None:
+        """The parts that a manifest lists, or None if it is not one of ours."""
+        with suppress(ValueError, KeyError, TypeError):
+            manifest = json.loads(self._fs.cat_file(f"{folder}/{MANIFEST}"))
+            if "shardmill" in manifest["versions"]:
+                return [name for name in manifest["files"] if name.startswith("part-")]
+        return None
+
+    def _entries(self, entries: Iterable[Info]) -> Iterator[File]:
+        for entry in sorted(entries, key=lambda entry: entry["name"]):
+            path = entry["name"].rstrip("/")
+            name, url = posixpath.basename(path), self._scheme + path
+            is_output = self._output and f"{url}/".startswith(f"{self._output}/")
+            if name.startswith(".") or name in _MARKERS or is_output:
+                continue
+            try:
+                info = self._fs.info(path) if entry.get("islink") else entry
+            except OSError as error:
+                raise UsageError(f"{url} is a broken link. Repair or remove it.") from error
+            if info["type"] == "directory":
+                yield from self._folder(path)
+            else:
+                yield _file(url, info)
 
 
-def _files_below(fs: AbstractFileSystem, entries: list[Info], output: str) -> Iterator[Info]:
-    """fsspec's own walk skips, in silence, the folders that it cannot read or that are links."""
-    for entry in sorted(entries, key=lambda entry: entry["name"]):
-        name = entry["name"]
-        if posixpath.basename(name).startswith(".") or f"{name}/".startswith(f"{output}/"):
-            continue
-        info = fs.info(name) if entry.get("islink") else entry
-        if info["type"] == "directory":
-            yield from _files_below(fs, fs.ls(name, detail=True), output)
-        else:
-            yield info
-
-
-def _file(info: Info) -> File:
-    return File(info["name"], info["size"], str(info["mtime"]))
+def _file(url: str, info: Info) -> File:
+    if info["type"] != "file" or info["size"] is None:
+        raise UsageError(f"{url} is a pipe, or has no known size. Save it as a file first.")
+    return File(url, info["size"], next((str(info[key]) for key in _VERSIONS if key in info), ""))

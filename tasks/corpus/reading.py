@@ -1,45 +1,102 @@
-"""Read a shard, segment by segment."""
+"""A corpus as a job reads it: its files, the options, and which records are chosen."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from io import BufferedReader
-from itertools import islice
+from dataclasses import dataclass, replace
+from hashlib import blake2b
+from itertools import takewhile
+from typing import Any
 
-from fsspec.core import url_to_fs
-
-from shardmill.broker.errors import UsageError
 from shardmill.broker.specs import Spec
 from shardmill.tasks.corpus.files import File
-from shardmill.tasks.corpus.jsonl import Failure, JsonlReader, Record
-
-_RECORDS_TO_PROBE = 1000
-
-
-@contextmanager
-def open_range(file: File, start: int, end: int, spec: Spec) -> Iterator[JsonlReader]:
-    fs, path = url_to_fs(file.path)
-    with fs.open(path) as stream:
-        yield JsonlReader(BufferedReader(stream, 1 << 20), start, end, spec.text_field)
-
-
-def check_usable(files: Sequence[File], spec: Spec) -> None:
-    """Refuse a corpus whose first records all fail, before anything is written."""
-    first: tuple[File, Failure] | None = None
-    for file, item in islice(_everything_in(files, spec), _RECORDS_TO_PROBE):
-        if isinstance(item, Record):
-            return
-        first = first or (file, item)
-    if first is None:
-        raise UsageError("The corpus has no record: its files are empty. Name other inputs.")
-    file, failure = first
-    advice = "Choose one with --text-field." if "field" in failure.reason else "Give JSONL files."
-    raise UsageError(
-        f"The corpus starts with no usable record. {file.path}, line {failure.line}: "
-        f"{failure.reason} {advice}"
-    )
+from shardmill.tasks.corpus.formats import format_of, frames_of, jsonl
+from shardmill.tasks.corpus.records import (
+    MISSING,
+    BadFile,
+    Failure,
+    Frame,
+    Record,
+    field_of,
+    record_of,
+)
+from shardmill.tasks.corpus.shards import has_ranges
+from shardmill.tasks.corpus.source import CutFinder, Source
+from shardmill.tasks.storage import locate
 
 
-def _everything_in(files: Sequence[File], spec: Spec) -> Iterator[tuple[File, Record | Failure]]:
-    for file in files:
-        with open_range(file, 0, file.size, spec) as reader:
-            yield from ((file, item) for item in reader)
+@dataclass(frozen=True)
+class Corpus:
+    files: Sequence[File]
+    spec: Spec
+    find_cut: CutFinder | None = None
+    #: The file and the line of the last record that --limit lets in, if it leaves any out.
+    last: tuple[int, int] | None = None
+
+    @contextmanager
+    def open(self, index: int) -> Iterator[Source]:
+        file = self.files[index]
+        fs, path = locate(file.path)
+        try:
+            with fs.open(path) as raw:
+                compression = format_of(file.path)[1]
+                yield Source(raw, file.path, file.size, compression, self.spec, self.find_cut)
+        except BadFile:
+            file.check_unchanged()  # That would be the better explanation.
+            raise
+        file.check_unchanged()
+
+    def frames(self, source: Source, span: range | None = None) -> Iterator[Frame]:
+        """The frames of a file, or of a span of its bytes."""
+        if span:
+            return jsonl.frames_in_range(source, span.start, span.stop)
+        return frames_of(source, self.spec.input_format or format_of(source.path)[0] or "text")
+
+    def chosen(self, index: int, frames: Iterator[Frame], lines_before: int = 0) -> Iterator[Frame]:
+        """The frames that --sample draws and --limit lets in."""
+        if self.last and self.last[0] == index:
+            last_line = self.last[1] - lines_before
+            frames = takewhile(lambda frame: frame[0] <= last_line, frames)
+        if self.spec.sample is not None:
+            frames = (frame for frame in frames if self._draws(index, lines_before + frame[0]))
+        return frames
+
+    def items(self, index: int, frames: Iterator[Frame]) -> Iterator[Record | Failure]:
+        text_field = self.spec.text_field
+        return (record_of(index, frame, text_field) for frame in frames)
+
+    def check(self, index: int) -> None:
+        """Raise `BadFile` if reading the file to its end would."""
+        with self.open(index) as source:
+            if has_ranges(self.files[index], self.spec):
+                source.bytes_from()  # Damage in its lines fails those alone.
+            else:
+                deque(self.frames(source), maxlen=0)
+
+    def limited(self) -> tuple["Corpus", list[int]]:
+        """Find where --limit ends. Return that corpus, and the bytes to read of each file."""
+        sizes = [file.size for file in self.files]
+        if (wanted := self.spec.limit) is None:
+            return self, sizes
+        for index in range(len(self.files)):
+            if self.spec.skip_bad_files:
+                try:
+                    self.check(index)
+                except BadFile:
+                    continue
+            with self.open(index) as source:
+                for line, _ in self.chosen(index, self.frames(source)):
+                    wanted -= 1
+                    if wanted == 0:
+                        return replace(self, last=(index, line)), [*sizes[:index], source.position]
+        return self, sizes
+
+    def own_id(self, item: Record | Failure) -> Any:
+        """The record's own id, or None."""
+        own = field_of(item.fields, self.spec.id_field)
+        return None if own is MISSING or own == "" else own
+
+    def _draws(self, index: int, line: int) -> bool:
+        """A record's lot follows from the seed and its place, so no shard or worker matters."""
+        lot = blake2b(b"%d %d %d" % (self.spec.seed, index, line), digest_size=8).digest()
+        return int.from_bytes(lot) < (self.spec.sample or 0) * 2**64

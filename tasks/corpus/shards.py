@@ -1,43 +1,93 @@
-"""Cut a corpus into shards. The cut follows from the files' sizes alone."""
+"""Cut a corpus into shards that suit a job's pace. The cut follows from names and sizes alone."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from math import ceil
+from typing import Literal, NamedTuple
 
+from shardmill.broker.errors import UsageError
+from shardmill.broker.specs import Spec
 from shardmill.tasks.corpus.files import File
+from shardmill.tasks.corpus.formats import format_of
+
+MAX_SHARDS = 1_000_000
 
 _SHARDS_WANTED = 32
-_SMALLEST, _LARGEST = 1 << 20, 256 << 20
+# A shard's work, in seconds: worth a task, and cheap to lose.
+_SHORTEST, _LONGEST = 0.02, 4
+# A file that cannot be entered in the middle stays whole up to here, which spares copying it.
+_LONGEST_WHOLE = 30
+_SECONDS_TO_OPEN = 0.0002
+_PACKING_RATIO = 4
 
 
-class Segment(NamedTuple):
-    """The records of one file that start in a range of its bytes."""
-
+class Shard(NamedTuple):
+    #: whole   the files from `file` up to `file + files`
+    #: range   the lines of one JSONL file that start in a range of its bytes
+    #: stream  the records that one file's single reader meets while it is in a range of its bytes
+    how: Literal["whole", "range", "stream"]
     file: int
+    files: int
     start: int
     end: int
 
-
-Shard = list[Segment]
-
-
-def size_of(shard: Shard) -> int:
-    return sum(segment.end - segment.start for segment in shard)
+    @property
+    def size(self) -> int:
+        return self.end - self.start
 
 
-def cut(files: Sequence[File], shard_size: int | None) -> list[Shard]:
-    """Equal slices of all the files laid end to end: large files are split, small ones joined."""
-    total = sum(file.size for file in files)
-    shard_size = shard_size or min(max(-(-total // _SHARDS_WANTED), _SMALLEST), _LARGEST)
+def has_ranges(file: File, spec: Spec) -> bool:
+    named, compression = format_of(file.path)
+    return (spec.input_format or named, compression, spec.encoding) == ("jsonl", None, "utf-8")
+
+
+def cut(files: Sequence[File], sizes: Sequence[int], spec: Spec, pace: float) -> list[Shard]:
+    """`sizes` are the bytes to read of each file, and `pace` is the job's bytes per second."""
+    weights = [
+        size * packing_of(file, spec) + pace * _SECONDS_TO_OPEN
+        for file, size in zip(files, sizes, strict=False)
+    ]
+    share = sum(weights) / _SHARDS_WANTED
+    fewest = 2 * sum(weights) / MAX_SHARDS
+    target = spec.shard_size or max(min(share, pace * _LONGEST), pace * _SHORTEST, fewest)
+    largest_whole = spec.shard_size or max(min(share, pace * _LONGEST_WHOLE), target)
+    if spec.shard_size and (target < 1000 or target < fewest):
+        raise UsageError(
+            f"Shards of {target:,} bytes would be too many. Give a --shard-size such as 64MB."
+        )
+
     shards: list[Shard] = []
-    room = 0
-    for index, file in enumerate(files):
-        start = 0
-        while start < file.size:
-            if room == 0:
-                shards.append([])
-                room = shard_size
-            end = min(start + room, file.size)
-            shards[-1].append(Segment(index, start, end))
-            room -= end - start
-            start = end
+    room = 0.0
+    for index, (file, size, weight) in enumerate(zip(files, sizes, weights, strict=False)):
+        is_ranged, content = has_ranges(file, spec), size * packing_of(file, spec)
+        if content > (target if is_ranged else largest_whole):
+            shards += _slices("range" if is_ranged else "stream", index, size, content / target)
+            room = 0
+        elif weight <= room:
+            shards[-1] = shards[-1]._replace(files=shards[-1].files + 1, end=shards[-1].end + size)
+            room -= weight
+        else:
+            shards.append(Shard("whole", index, 1, 0, size))
+            room = target - weight
     return shards
+
+
+def streams(shards: Sequence[Shard]) -> dict[int, range]:
+    """For each streamed file, the numbers of its shards."""
+    found: dict[int, range] = {}
+    for number, shard in enumerate(shards):
+        if shard.how == "stream":
+            first = found[shard.file].start if shard.file in found else number
+            found[shard.file] = range(first, number + 1)
+    return found
+
+
+def _slices(how: Literal["range", "stream"], file: int, size: int, parts: float) -> Iterator[Shard]:
+    count = ceil(parts)
+    for start, end in pairwise(size * part // count for part in range(count + 1)):
+        yield Shard(how, file, 1, start, end)
+
+
+def packing_of(file: File, spec: Spec) -> int:
+    named, compression = format_of(file.path)
+    return _PACKING_RATIO if compression or (spec.input_format or named) == "parquet" else 1

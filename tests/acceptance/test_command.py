@@ -26,7 +26,8 @@ def test_the_bytes_do_not_depend_on_shards_workers_or_files(tmp_path):
         options = ["--vocab-size", 5000, "--shard-size", size, "--workers", workers]
         run = shardmill("train-bpe", source, "-o", out, *options, cwd=tmp_path)
         assert run.returncode == 0, run.stderr
-        assert f"reduce: {-(-shards // 4)} partitions" in run.stderr
+        partitions = int(re.search(r"reduce: (\d+) partitions? in", run.stderr)[1])
+        assert partitions >= shards / 4 if shards > 1 else partitions == 1
         results.append(result_of(out))
     assert results[0] == results[1] == results[2]
 
@@ -59,11 +60,14 @@ def test_bad_records_are_listed_with_file_and_line(cluster, tmp_path, out):
         ("missing/*.jsonl -o out", 2, "matches"),
         ("empty.jsonl -o out", 2, "has no record"),
         ("corpus -o out --text-field body", 2, "fields: text. Choose one with --text-field"),
-        ("corpus -o out --vocab-size 100", 2, "--vocab-size above 257"),
+        ("corpus -o out --vocab-size 100", 2, "--vocab-size of 257 or more"),
         ("corpus -o out --vocab-size many", 2, "--vocab-size cannot be 'many'"),
         ("corpus -o out --pretokenizer gpt5", 2, "'gpt4', 'gpt2' or 'classic'"),
         ("corpus -o corpus", 2, "holds something else"),
         ("corpus -o empty.jsonl", 2, "is a file"),
+        ("corpus -o empty.jsonl/out", 2, "is a file"),
+        ("caf\udce9.jsonl -o out", 2, "not UTF-8"),
+        ("missing -o out --detach", 2, "matches"),
         ("corpus -o out --workers 2", 2, "--concurrency"),
         ("corpus", 2, "Missing option"),
         ("corpus -o out --broker redis://127.0.0.1:{port}", 1, "Check the URL"),

@@ -3,6 +3,7 @@
 import re
 import signal
 import subprocess
+import sys
 import time
 from contextlib import contextmanager
 
@@ -136,3 +137,39 @@ def test_an_input_that_changes_under_the_job_fails_it(mill, corpus, out, tmp_pat
         file.write(corpora.line("more"))
     with pytest.raises(JobFailed, match=r"copy\.jsonl changed"):
         job.wait(120)
+
+
+@pytest.mark.parametrize("last_file", ["_work/merge-0.done", "vocab.json", "manifest.json"])
+def test_a_job_killed_near_its_end_resumes(broker, corpus, out, undisturbed, last_file):
+    spec = TrainBpe(vocab_size=8000)
+    with Client(broker.address.url) as mill:
+        with broker.worker() as worker:
+            mill.submit(spec, corpus, output=out)
+            until((out / "_work/reduce-0.done").exists)
+            family = family_of(worker)
+            while not (out / last_file).exists() and not (out / "manifest.json").exists():
+                pass
+            kill(family)
+        broker.redis.flushall()
+        with broker.worker():
+            mill.submit(spec, corpus, output=out).wait(120)
+    assert result_of(out) == undisturbed
+
+
+def test_a_forked_child_does_not_keep_a_killed_hosts_cluster_alive():
+    program = """
+import os, time
+from shardmill.client import Client
+mill = Client.local()
+if os.fork() == 0:
+    print(os.getpid(), flush=True)
+time.sleep(100)
+"""
+    with started("-P", "-c", program, program=sys.executable, stdout=subprocess.PIPE) as host:
+        forked = int(host.stdout.readline())
+        family = family_of(host)
+        host.kill()
+        try:
+            until(lambda: [each.pid for each in family if is_alive(each)] == [forked], seconds=10)
+        finally:
+            kill(family)

@@ -4,6 +4,7 @@ import base64
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 
 import pytest
 
@@ -13,6 +14,7 @@ from shardmill.broker.jobs import Records, Request, Stage, Summary, UnitId
 from shardmill.broker.ledger import Ledger
 
 REQUEST = Request(job="any", parameters={}, inputs=["/in"], output="/out")
+NOW = datetime.now(UTC)
 SUMMARY = Summary(output="/out", files=[], records=Records(), result={}, warnings=[])
 
 
@@ -42,17 +44,17 @@ def sweep(ledger, broker):
     def sweep():
         time.sleep(0.25)
         broker.redis.delete("shardmill:swept")
-        ledger.sweep(["bpe"])
+        ledger.sweep("tests", {"bpe": 2})
 
     return sweep
 
 
 @pytest.fixture
 def start(ledger, take):
-    def start(*units, request=REQUEST):
+    def start(*units, request=REQUEST, streams=()):
         job = ledger.submit(request)
         stages = [Stage(name=f"s{n}", queue="bpe", units=n, total=n) for n in units]
-        assert ledger.complete(ledger.claim(take("control")), stages=stages)
+        assert ledger.complete_plan(ledger.claim(take("control")), NOW, stages, streams=streams)
         return job
 
     return start
@@ -63,10 +65,10 @@ def test_a_stages_last_unit_opens_the_next_and_the_job_leaves_only_its_record(
 ):
     job = start(2, 1)
     first, second = ledger.claim(take()), ledger.claim(take())
-    ledger.complete(second)
+    ledger.complete_step(second)
     assert take() is None
-    ledger.complete(first)
-    ledger.complete(ledger.claim(take()), summary=SUMMARY)
+    ledger.complete_step(first)
+    ledger.complete_job(ledger.claim(take()), NOW, SUMMARY)
     status = ledger.status(job)
     assert (status.state, status.summary) == ("done", SUMMARY)
     assert [stage.units_done for stage in status.stages] == [1, 2, 1]
@@ -79,8 +81,8 @@ def test_of_many_copies_of_a_message_one_gets_the_lease_and_counts_once(ledger, 
     unit = take()
     with ThreadPoolExecutor(8) as threads:
         [lease] = filter(None, threads.map(ledger.claim, [unit] * 8))
-    assert ledger.complete(lease)
-    assert not ledger.complete(lease)
+    assert ledger.complete_step(lease)
+    assert not ledger.complete_step(lease)
     assert ledger.claim(unit) is None
     assert ledger.status(job).stages[1].units_done == 1
 
@@ -93,9 +95,9 @@ def test_a_silent_workers_unit_goes_to_another_and_it_has_no_more_say(ledger, st
     assert ledger.status(job).stages[1].done == 0
     fresh = ledger.claim(take())
     assert not ledger.renew(stale, done=8)
-    assert not ledger.complete(stale)
+    assert not ledger.complete_step(stale)
     assert not ledger.fail(stale, JobFailed("late"))
-    assert ledger.complete(fresh)
+    assert ledger.complete_step(fresh)
 
 
 def test_a_renewed_lease_is_kept(ledger, start, take, sweep):
@@ -113,7 +115,7 @@ def test_a_lost_message_is_sent_again_and_a_waiting_one_is_not(ledger, start, ta
     sweep()
     lost, waiting = take(), take()
     assert take() is None
-    ledger.complete(ledger.claim(waiting))
+    ledger.complete_step(ledger.claim(waiting))
     sweep()
     assert (take(), take()) == (lost, None)
 
@@ -123,7 +125,7 @@ def test_a_lost_message_is_noticed_in_a_queue_that_never_empties(ledger, start, 
     lost = take()
     time.sleep(0.2)
     start(2, request=REQUEST.model_copy(update={"output": "/other"}))
-    ledger.complete(ledger.claim(take()))
+    ledger.complete_step(ledger.claim(take()))
     sweep()
     assert lost in (take(), take())
 
@@ -147,14 +149,32 @@ def test_a_unit_that_kills_every_worker_fails_the_job(ledger, start, take, sweep
 
 def test_one_job_at_a_time_writes_to_a_folder(ledger, start, take):
     job = start(1)
-    lease = ledger.claim(take())
     assert ledger.submit(REQUEST) == job
     other = REQUEST.model_copy(update={"inputs": ["/else"]})
     with pytest.raises(UsageError, match=job):
         ledger.submit(other)
-    assert ledger.submit(other.model_copy(update={"overwrite": True})) != job
-    assert ledger.status(job).state == "failed"
-    assert not ledger.complete(lease)
+
+    replacing = other.model_copy(update={"overwrite": True})
+    ledger.submit(replacing)
+    ledger.fail(ledger.claim(take("control")), UsageError("No file matches."))
+    assert ledger.submit(REQUEST) == job
+    successor = start(1, request=replacing)
+    assert ledger.submit(other) == successor != job
+
+
+def test_fed_units_wait_for_their_feeder_which_helps_when_it_is_ahead(ledger, start, take):
+    job = start(6, streams=[range(1, 5)])
+    first, feeder, last = (ledger.claim(take()) for _ in range(3))
+    assert [lease.unit.number for lease in (first, feeder, last)] == [0, 4, 5]
+    assert take() is None
+    assert not ledger.feed(feeder, 1, 1, ahead=2)
+    assert not ledger.feed(feeder, 1, 1, ahead=2)
+    own = ledger.feed(feeder, 1, 3, ahead=2)
+    others = [ledger.claim(take()) for _ in range(3)]
+    assert [lease and lease.unit.number for lease in [own, *others]] == [1, None, 2, 3]
+    for lease in [first, feeder, last, own, *others[1:]]:
+        ledger.complete_step(lease)
+    assert ledger.status(job).state == "done"
 
 
 def test_the_status_names_a_queue_without_workers(ledger, start, sweep):

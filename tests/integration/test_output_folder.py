@@ -10,9 +10,18 @@ from harness.corpora import contents
 from shardmill.broker.jobs import Request
 from shardmill.client import JobFailed, TrainBpe, UsageError
 from shardmill.tasks.folder import OutputFolder
-from shardmill.tasks.planning import plan_job
+from shardmill.tasks.starting import start_job
 
 SPEC = TrainBpe(vocab_size=400)
+
+
+def start(corpus, out, confirm=lambda: None, **options):
+    """Plan a job, and run none of its units."""
+    parameters = SPEC.model_dump(mode="json")
+    job = Request(
+        job=SPEC.job, parameters=parameters, inputs=[str(corpus)], output=str(out), **options
+    )
+    start_job(job, OutputFolder(str(out), run="earlier"), confirm)
 
 
 @pytest.fixture
@@ -29,9 +38,7 @@ def earlier(request, train, corpus, out):
     if request.param == "finished":
         train()
     else:
-        parameters = SPEC.model_dump(mode="json")
-        job = Request(job=SPEC.job, parameters=parameters, inputs=[str(corpus)], output=str(out))
-        plan_job(job, OutputFolder(str(out), run="earlier"))
+        start(corpus, out)
     return request.param
 
 
@@ -48,14 +55,14 @@ def test_the_manifest_accounts_for_the_job(train, corpus, out):
 def test_a_finished_job_is_left_as_it_is(train, out):
     first = train()
     before = contents(out)
-    again = train()
+    again = train(TrainBpe(vocab_size=400, shard_size="9kB", max_errors=5))
     assert (first.already_finished, again.already_finished) == (False, True)
     assert again.records == first.records
     assert contents(out) == before
 
 
 @pytest.mark.parametrize(
-    "change", ["vocab_size was 400 and is now 500", "has changed", "new input"]
+    "change", ["--vocab-size was 400 and is now 500", "has changed", "new input"]
 )
 def test_a_changed_job_is_refused_with_what_changed(train, earlier, corpus, out, change):
     before = contents(out)
@@ -111,3 +118,37 @@ def test_a_run_that_was_taken_over_commits_nothing(out):
         file.write(b"late")
         OutputFolder(str(out), run="fresh").take_over()
     assert contents(out) == {"_work/owner": b"fresh"}
+
+
+def test_an_old_tokenizer_stays_until_the_new_one_is_ready(train, out):
+    train()
+    before = contents(out)
+    with pytest.raises(UsageError, match="alphabet"):
+        train(TrainBpe(pretokenizer="classic", vocab_size=5), overwrite=True)
+    assert before.items() <= contents(out).items()
+    train(TrainBpe(pretokenizer="classic"), overwrite=True)
+    assert contents(out).keys() == {"vocab.json", "merges.txt", "errors.jsonl", "manifest.json"}
+
+
+def test_an_overwrite_that_was_stopped_resumes(train, corpus, out):
+    train(TrainBpe(vocab_size=300))
+    start(corpus, out, overwrite=True)
+    assert train().result["vocab_size"] == len(json.loads((out / "vocab.json").read_bytes())) == 400
+
+
+def test_a_planner_that_lost_its_lease_touches_nothing(train, corpus, out):
+    def lost():
+        raise LookupError
+
+    train()
+    before = contents(out)
+    with pytest.raises(LookupError):
+        start(corpus, out, lost, overwrite=True)
+    assert contents(out) == before
+
+
+def test_a_run_that_was_taken_over_removes_nothing(corpus, out):
+    start(corpus, out)
+    with pytest.raises(JobFailed, match="taken over"):
+        OutputFolder(str(out), run="stale").remove_work()
+    assert (out / "_work/plan.json").exists()

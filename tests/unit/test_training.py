@@ -96,7 +96,7 @@ class TestKnownResults:
         assert max(map(len, ids)) == 4
 
     def test_a_vocabulary_below_the_classic_alphabet_is_refused(self, train):
-        with pytest.raises(UsageError, match="--vocab-size above 5"):
+        with pytest.raises(UsageError, match="--vocab-size of 5 or more"):
             train(["abcd"], TrainBpe(pretokenizer="classic", vocab_size=4))
 
 
@@ -146,3 +146,17 @@ def test_counting_takes_bounded_memory_however_many_words_are_new():
         return peak
 
     assert peak_for(2000) < 1.2 * peak_for(200)
+
+
+def test_spilled_tables_train_as_one_does():
+    texts, spec = corpora.texts(3000), TrainBpe(vocab_size=2000)
+    tables = list(count_words(texts, spec, table_bytes=1))
+    assert len(tables) > 5
+    assert from_tables(tables, spec) == with_kernels(texts, spec)
+
+
+def test_a_words_partition_is_part_of_the_stored_format():
+    table = WordTable()
+    table.add(as_words({"the": 1, " tokenizer": 1, " a word of more than fifteen bytes": 1}))
+    homes = {word: n for n, words in enumerate(table.partitions(128)) for word in as_dict(words)}
+    assert homes == {" a word of more than fifteen bytes": 85, " tokenizer": 91, "the": 97}

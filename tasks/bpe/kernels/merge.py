@@ -31,8 +31,9 @@ _LEFT, _RIGHT = range(2)
 _LOOKAHEAD = 16
 _PAUSED, _NEEDS_ROOM, _NO_PAIR_LEFT = range(3)
 
-# What one merge has seen of one neighbour on one side, and later where its list is being written.
-_TALLY = np.dtype([("count", np.int64), ("places", np.int64)])
+# What one merge has seen of one neighbour on one side, and where that pair's list is being written.
+_TALLY = np.dtype([(name, np.int64) for name in ("count", "places", "cursor")])
+_NO_LIST = -1
 _SIGHTING = np.dtype([("neighbour", np.uint32), ("cell", np.uint32)])
 _COUNTERS = np.dtype([(name, np.int64) for name in ("tokens", "pairs", "heap", "lists")])
 
@@ -214,7 +215,7 @@ def _recount(loop: _Loop, neighbours: I64, merged: int, left: int, right: int, n
                 old.count -= tally.count
             length = loop.lengths[neighbour >> 1] + loop.lengths[new]
             if tally.count < loop.min_count or length > loop.max_length:
-                tally.places = -1
+                tally.cursor = _NO_LIST
                 continue
             pair = pairs[slot_of(pairs, key)]
             pair.key, pair.count, pair.places = key, tally.count, tally.places
@@ -222,7 +223,7 @@ def _recount(loop: _Loop, neighbours: I64, merged: int, left: int, right: int, n
                 pair.first, free = free, free + pair.places
             else:
                 pair.first, used.lists = used.lists, used.lists + pair.places
-            tally.places = pair.first
+            tally.cursor = pair.first
             push(loop.heap, used.heap, pair.count, key)
             used.heap += 1
             used.pairs += 1
@@ -248,9 +249,9 @@ def _merge_until(loop: _Loop, tokens: int) -> int:
         _recount(loop, loop.neighbours[:neighbours], slot, left, right, new)
         for sighting in loop.sightings[:sightings]:
             tally = loop.tallies[sighting.neighbour]
-            if tally.places >= 0:
-                loop.lists[tally.places] = sighting.cell
-                tally.places += 1
+            if tally.cursor != _NO_LIST:
+                loop.lists[tally.cursor] = sighting.cell
+                tally.cursor += 1
         for neighbour in loop.neighbours[:neighbours]:
             loop.tallies[neighbour].count = loop.tallies[neighbour].places = 0
     return _PAUSED

@@ -1,33 +1,11 @@
-"""What a job is asked to do. Client calls, validation, options and `--help` all come from here."""
+from typing import Annotated, Literal, Self
 
-from typing import Annotated, ClassVar, Literal, Self
+from pydantic import Field, field_validator, model_validator
 
-from pydantic import BaseModel, ByteSize, ConfigDict, Field, field_validator, model_validator
+from shardmill.broker.specs.spec import Spec
+from shardmill.broker.wording import printable
 
 END_OF_WORD = "</w>"
-
-
-class Spec(BaseModel):
-    """The parameters that all jobs share. A subclass is a kind of job."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    #: The job's name, which is also its command.
-    job: ClassVar[str]
-    #: The queue that its units go to.
-    queue: ClassVar[str]
-
-    text_field: str = Field(default="text", description="The field that holds a record's text.")
-    shard_size: Annotated[ByteSize, Field(gt=0)] | None = Field(
-        default=None,
-        description="Input per shard, such as 64MB. By default it follows from the corpus's size.",
-        json_schema_extra={"metavar": "SIZE"},
-    )
-
-    @classmethod
-    def option(cls, field: str) -> str:
-        """A field's name on the command line. One that repeats is singular: --special-token."""
-        return "--" + (cls.model_fields[field].title or field).replace("_", "-")
 
 
 class TrainBpe(Spec):
@@ -56,9 +34,9 @@ class TrainBpe(Spec):
         "the first is the eos_token. By default <|endoftext|>, and none for classic.",
     )
     min_frequency: int = Field(
-        default=1, ge=0, lt=2**63, description="Merge only pairs that occur at least this often."
+        default=1, ge=0, le=10**18, description="Merge only pairs that occur at least this often."
     )
-    max_token_length: Annotated[int, Field(gt=0, lt=2**32)] | None = Field(
+    max_token_length: Annotated[int, Field(gt=0, le=10**9)] | None = Field(
         default=None,
         description="Make no token longer than this: in bytes, or for classic in symbols.",
     )
@@ -66,8 +44,8 @@ class TrainBpe(Spec):
     @field_validator("special_tokens")
     @classmethod
     def _each_once(cls, tokens: tuple[str, ...]) -> tuple[str, ...]:
-        if "" in tokens:
-            raise ValueError("A special token cannot be empty.")
+        if "" in tokens or any(token != printable(token) for token in tokens):
+            raise ValueError("A special token must be valid text, and not empty.")
         return tuple(dict.fromkeys(tokens))
 
     @model_validator(mode="after")
@@ -93,7 +71,7 @@ class TrainBpe(Spec):
             if self.vocab_size < 256 + own_ids:
                 raise ValueError(
                     f"A vocabulary of {self.vocab_size} is smaller than the alphabet of 256 bytes "
-                    f"and the special tokens. Give a --vocab-size above {256 + own_ids}."
+                    f"and the special tokens. Give a --vocab-size of {256 + own_ids} or more."
                 )
         return self
 
@@ -101,6 +79,3 @@ class TrainBpe(Spec):
 def _spells_a_byte(character: str) -> bool:
     """Whether this is one of the 256 characters that byte-level vocabularies are written in."""
     return "!" <= character <= "~" or ("¡" <= character <= "Ń" and character != "\xad")
-
-
-SPECS: dict[str, type[Spec]] = {spec.job: spec for spec in [TrainBpe]}

@@ -1,0 +1,19 @@
+-- Queue the units that this one has made ready, from `first` through `through`.
+-- If enough units are waiting, return the number of one of those, for the caller to run itself.
+
+if not holds_lease() then
+  return reply(false)
+end
+local cursor = 'fed:' .. args.stage .. ':' .. args.number
+for number = tonumber(redis.call('HGET', units, cursor) or args.first), args.through do
+  enqueue(number)
+  redis.call('HSET', units, cursor, number + 1)
+end
+if redis.call('ZCARD', queued) >= args.ahead then
+  for _, number in ipairs(redis.call('ZRANGE', queued, 0, -1)) do
+    if tonumber(number) >= args.first and tonumber(number) <= args.through then
+      return reply(number)
+    end
+  end
+end
+return reply(false)

@@ -1,0 +1,54 @@
+from collections.abc import Callable
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from shardmill.broker.specs.spec import RecordSpec, Row
+
+
+class EncodeRow(Row):
+    ids: list[int]
+
+
+class Encode(RecordSpec[EncodeRow]):
+    """Turn each record's text into token ids."""
+
+    job = "encode"
+    queue = "bpe"
+    row = EncodeRow
+
+    tokenizer: str = Field(
+        min_length=1,
+        description="The output folder of train-bpe, a tokenizer.json, or a name on the Hugging "
+        "Face Hub.",
+        json_schema_extra={"metavar": "PATH|NAME"},
+    )
+    format: Literal["jsonl", "parquet", "megatron"] = Field(  # type: ignore[assignment]
+        default="jsonl", description="The format of the parts. megatron writes .bin and .idx files."
+    )
+    eos_token: str | None = Field(
+        default=None,
+        description="The token that megatron puts after each record. By default the tokenizer's "
+        "own end-of-text token.",
+    )
+
+    @field_validator("tokenizer", mode="before")
+    @classmethod
+    def _may_be_a_path(cls, tokenizer: object) -> object:
+        return str(tokenizer) if isinstance(tokenizer, Path) else tokenizer
+
+    @model_validator(mode="after")
+    def _options_fit_the_format(self) -> Self:
+        if self.format == "megatron" and self.keep:
+            raise ValueError("Megatron's files hold only tokens. Leave out --keep.")
+        if self.format != "megatron" and self.eos_token is not None:
+            raise ValueError("--eos-token is for --format megatron. Rows get no such token.")
+        return self
+
+    def located(self, absolute: Callable[[str], str]) -> Self:
+        name = self.tokenizer
+        is_path = name.startswith((".", "~")) or name.endswith(("/", ".json")) or "://" in name
+        if is_path or Path(name).exists():
+            return self.model_copy(update={"tokenizer": absolute(name)})
+        return self

@@ -1,0 +1,35 @@
+"""Paths and URLs in the form that workers need: they have another working folder."""
+
+import glob
+import os
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from shardmill.broker.errors import UsageError
+from shardmill.broker.wording import printable
+
+Location = str | os.PathLike[str]
+
+
+def absolute(location: Location) -> str:
+    """Links are kept as they are, since the workers may see other targets."""
+    name = os.fspath(location).removeprefix("file://")
+    if not name:
+        raise UsageError("An input or the output is an empty string. Give a path.")
+    if "://" in name:
+        if urlsplit(name).password:
+            raise UsageError("A URL holds a password. Give the workers their own credentials.")
+        return name.rstrip("/")
+    path = os.path.normpath(Path(name).expanduser().absolute())
+    if path != printable(path):
+        raise UsageError(f"The name {printable(path)} is not UTF-8. Rename it.")
+    return path
+
+
+def absolute_input(location: Location) -> str:
+    """In a relative glob, the working folder's own name is not part of the pattern."""
+    name, path = os.fspath(location), absolute(location)
+    is_relative = "://" not in name and not name.startswith(("/", "~"))
+    if is_relative and glob.has_magic(name) and not Path(path).exists():
+        return absolute(Path(glob.escape(str(Path.cwd())), name))
+    return path

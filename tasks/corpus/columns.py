@@ -1,0 +1,31 @@
+"""Match the fields that a job asks for with a table's columns, whatever their letter case."""
+
+from collections.abc import Sequence
+
+from shardmill.tasks.corpus.records import MisreadFile
+from shardmill.tasks.corpus.source import Source
+
+
+def match_columns(header: Sequence[str], source: Source) -> dict[str, int]:
+    """The column of each field that the table has. For a dotted path, that of its first step."""
+    columns = {}
+    for field in source.spec.fields:
+        for name in (field, field.partition(".")[0]):
+            exact = [index for index, title in enumerate(header) if title == name]
+            alike = [i for i, title in enumerate(header) if title.casefold() == name.casefold()]
+            if len(found := exact or alike) > 1:
+                problem = f'has more than one column "{name}"'
+                raise MisreadFile(source.path, problem, "Rename one")
+            if found:
+                columns[name] = found[0]
+                break
+        else:
+            if field not in source.spec.optional_fields:
+                raise no_such_column(source, field, header)
+    return columns
+
+
+def no_such_column(source: Source, field: str, header: Sequence[str]) -> MisreadFile:
+    names = ", ".join(title[:60] for title in header[:30])
+    problem = f'has no column "{field}". Its columns: {names}'
+    return MisreadFile(source.path, problem, f"Choose one with {source.spec.option_naming(field)}")

@@ -1,0 +1,130 @@
+"""Records, the ways they fail, and the step from a format's frame to a record."""
+
+import json
+import re
+from typing import Any, NamedTuple
+
+from pydantic_core import from_json
+
+from shardmill.broker.errors import JobFailed
+
+#: The largest record that is read: in bytes of JSONL, and in characters of other formats.
+MAX_RECORD_SIZE = 64 << 20
+
+#: Stands in decoded text for bytes that were not valid. No valid text can hold it.
+UNDECODABLE = "\udcff"
+
+#: What a format cuts a file into: a record's line, and its content. That is JSON in bytes, a text,
+#: the fields of a table's row, or a tuple with the reason why it is none of those. Frames are cheap
+#: to make and to store, so that one reader of a file can keep many workers busy.
+Frame = tuple[int, bytes | str | dict[str, Any] | tuple[str]]
+
+MISSING: Any = object()
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class Record(NamedTuple):
+    #: Its file's place in the corpus.
+    file: int
+    #: From 1. In a shard that is a range of a file, from the start of that range.
+    line: int
+    text: str
+    fields: dict[str, Any]
+
+
+class Failure(NamedTuple):
+    file: int
+    #: None where a whole file was skipped.
+    line: int | None
+    reason: str
+    fields: dict[str, Any]
+
+
+class BadFile(JobFailed):
+    """A file is damaged, or otherwise cannot be cut into records."""
+
+    def __init__(self, path: str, problem: str, advice: str = "Repair it") -> None:
+        super().__init__(f"{path} {problem}. {advice}, or leave it out with --skip-bad-files.")
+        self.problem, self.advice = problem, advice
+
+
+class MisreadFile(BadFile):
+    """A file may be sound, but the options do not fit it."""
+
+
+def too_large(line: int) -> Frame:
+    return line, (f"The record is larger than {MAX_RECORD_SIZE >> 20} MiB.",)
+
+
+def undecodable(line: int, encoding: str) -> Frame:
+    return line, (f"Invalid {encoding.upper()}. If the file is in another, give --encoding.",)
+
+
+def record_of(file: int, frame: Frame, text_field: str) -> Record | Failure:
+    line, content = frame
+    if isinstance(content, str):
+        return Record(file, line, content, {text_field: content})
+    fields = _parse(content) if isinstance(content, bytes) else content
+    if isinstance(fields, tuple):
+        return Failure(file, line, fields[0], {})
+    text = field_of(fields, text_field)
+    if isinstance(text, str):
+        return Record(file, line, text, fields)
+    if text is MISSING:
+        reason = f'There is no field "{text_field}". Its fields: {names_of(fields)}.'
+    else:
+        reason = f'The field "{text_field}" is not valid text.'
+    return Failure(file, line, reason, fields)
+
+
+def field_of(fields: dict[str, Any], name: str) -> Any:
+    """The field of this name, or else at this dotted path, such as `turns.0.text`; or MISSING."""
+    value = fields.get(name, MISSING)
+    if value is MISSING and "." in name:
+        value = fields
+        for step in name.split("."):
+            if isinstance(value, list) and step.isdecimal() and int(step) < len(value):
+                value = value[int(step)]
+            elif isinstance(value, dict) and step in value:
+                value = value[step]
+            else:
+                return MISSING
+    return value
+
+
+def names_of(fields: dict[str, Any]) -> str:
+    names = []
+    for name, value in fields.items():
+        names += [f"{name}.{inner}" for inner in value] if isinstance(value, dict) else [name]
+    return ", ".join(name[:60] for name in names[:30]) or "none"
+
+
+def _parse(data: bytes) -> dict[str, Any] | tuple[str]:
+    try:
+        fields = from_json(data, cache_strings="keys")
+    except ValueError:
+        return _parse_with_care(data)
+    return fields if isinstance(fields, dict) else ("The record is not a JSON object.",)
+
+
+def _parse_with_care(data: bytes) -> dict[str, Any] | tuple[str]:
+    """Say what is wrong. Half an emoji, as in a text cut short, spoils only its own field."""
+    try:
+        fields = json.loads(data.decode(), object_pairs_hook=_without_surrogates)
+    except UnicodeDecodeError as error:
+        return (f"Invalid UTF-8 at byte {error.start + 1}. For another encoding, give --encoding.",)
+    except json.JSONDecodeError as error:
+        return (f"Invalid JSON: {error.msg.removesuffix(' at')} at character {error.pos + 1}.",)
+    except (RecursionError, ValueError):
+        return ("Invalid JSON: it is nested too deeply, or holds an overlong number.",)
+    return fields if isinstance(fields, dict) else ("The record is not a JSON object.",)
+
+
+def _without_surrogates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    def valid(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(valid, value))
+        return None if isinstance(value, str) and _SURROGATE.search(value) else value
+
+    return {name: valid(value) for name, value in pairs if not _SURROGATE.search(name)}

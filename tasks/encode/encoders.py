@@ -1,0 +1,117 @@
+"""The ids of a text: all of it, with nothing added, and with special tokens' spellings as text."""
+
+import json
+import re
+from collections.abc import Callable
+from typing import Any
+
+import gigatoken
+import numpy as np
+from numpy.typing import NDArray
+from tokenizers import Tokenizer
+
+from shardmill.tasks.bpe.patterns import character_classes
+from shardmill.tasks.encode.classic import END
+
+Encoder = Callable[[str], NDArray[np.uint32]]
+
+# gigatoken remembers every word that it has met. Loading it anew is the way to forget them.
+_CHARACTERS_BEFORE_RELOAD = 16_000_000
+
+# gigatoken must agree with tokenizers on these, or it is not used.
+_TRIALS = (
+    "",
+    " ",
+    "It'S John's; they'RE   1234567 camelCase HTTPServer.\n\n\tx = y;\r\n  ",
+    "  naïve nai\u0308ve ﬁne İß ٣٤ Ⅷ ①",
+    "中文，日本語 한국어 Привет नमस्ते 👩🏽‍🚀\xa0\u2028\x85\x00\x1c",
+)
+
+
+def encoder_for(model: bytes, *, is_classic: bool) -> Encoder:
+    config = json.loads(model)
+    config |= {"truncation": None, "padding": None, "post_processor": None}
+    if config["model"].get("dropout"):
+        config["model"]["dropout"] = None
+    _hide_special_pieces(config)
+    reference = _with_tokenizers(config)
+    if is_classic:
+        return _classic(reference, config["model"]["vocab"])
+    added = [token["content"] for token in config.get("added_tokens") or ()]
+    trials = [*_TRIALS, *(f"a {token} b{token}c" for token in added[:500])]
+    try:
+        fast = _Gigatoken(config)
+    except RuntimeError:  # It does not know this kind of tokenizer.
+        return reference
+    return (
+        fast if all(np.array_equal(fast(text), reference(text)) for text in trials) else reference
+    )
+
+
+def _with_tokenizers(config: dict[str, Any]) -> Encoder:
+    tokenizer = Tokenizer.from_str(json.dumps(config))
+    tokenizer.encode_special_tokens = True
+
+    def encode(text: str) -> NDArray[np.uint32]:
+        [encoding] = tokenizer.encode_batch_fast([text], add_special_tokens=False)
+        return np.array(encoding.ids, np.uint32)
+
+    return encode
+
+
+class _Gigatoken:
+    def __init__(self, config: dict[str, Any]) -> None:
+        ordinary = [token for token in config.get("added_tokens") or () if not token["special"]]
+        self._json = json.dumps({**config, "added_tokens": ordinary})
+        self._load()
+
+    def __call__(self, text: str) -> NDArray[np.uint32]:
+        if self._characters > _CHARACTERS_BEFORE_RELOAD:
+            del self._backend
+            self._load()
+        self._characters += len(text)
+        return self._backend.encode(text)
+
+    def _load(self) -> None:
+        self._backend, self._characters = gigatoken.Tokenizer.from_json(self._json).backend, 0
+
+
+def _hide_special_pieces(config: dict[str, Any]) -> None:
+    """A model that looks pieces up whole would find "</s>" in its own vocabulary. Rename those."""
+    model = config["model"]
+    kind = model.get("type") or ("Unigram" if isinstance(model["vocab"], list) else "")
+    if kind not in ("Unigram", "WordLevel") and not model.get("ignore_merges"):
+        return
+    special = [token for token in config.get("added_tokens") or () if token["special"]]
+    merged = {part for merge in model.get("merges", ()) for part in _parts_of(merge)}
+    names = {
+        token["content"]: f"\U0010fffe special {token['id']}"
+        for token in special
+        if token["content"] not in merged and len(token["content"]) > 1
+    }
+    for token in special:
+        token["content"] = names.get(token["content"], token["content"])
+    if kind == "Unigram":
+        model["vocab"] = [[names.get(piece, piece), score] for piece, score in model["vocab"]]
+    else:
+        model["vocab"] = {names.get(piece, piece): index for piece, index in model["vocab"].items()}
+        model["unk_token"] = names.get(model.get("unk_token"), model.get("unk_token"))
+
+
+def _parts_of(merge: str | list[str]) -> list[str]:
+    left, right = merge.split(" ") if isinstance(merge, str) else merge
+    return [left, right, left + right]
+
+
+def _classic(encode_words: Encoder, vocabulary: dict[str, int]) -> Encoder:
+    spaces = "".join(chr(code) for run in character_classes()["space"] for code in run)
+    words = re.compile(f"[^{spaces}]+")
+    alphabet = {token for token in vocabulary if len(token) == 1}
+
+    def encode(text: str) -> NDArray[np.uint32]:
+        ended = "".join(word + END for word in words.findall(text))
+        if unknown := set(ended) - alphabet:  # tokenizers would drop them in silence.
+            raise ValueError(f"The tokenizer's alphabet has no {min(unknown)!r}.")
+        return encode_words(ended)
+
+    return encode

@@ -1,0 +1,139 @@
+"""Run a record job on windows spread evenly over its corpus, and scale up what they took."""
+
+import os
+import time
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from itertools import accumulate
+from tempfile import TemporaryFile
+from typing import BinaryIO
+
+from shardmill.broker.questions import EstimateQuestion, Measurement
+from shardmill.broker.specs import RecordSpec
+from shardmill.tasks.corpus.reading import Corpus
+from shardmill.tasks.corpus.records import BadFile, Failure, Record
+from shardmill.tasks.corpus.shards import has_ranges, packing_of
+from shardmill.tasks.documents import Plan
+from shardmill.tasks.kinds import Preparation
+from shardmill.tasks.planning import corpus_of, draft_plan
+from shardmill.tasks.rows.kind import record_kind_of, write_rows
+
+_SECONDS = 2  # Of work in all, at the job's nominal pace.
+_MOST_WINDOWS = 32
+_SMALLEST_WINDOW = 256 << 10  # A reader's position is only as fine as its buffers.
+
+
+def measure(question: EstimateQuestion) -> Measurement:
+    """Take one share of the windows. Other slots take the others meanwhile, as in the real job."""
+    plan, model = draft_plan(question.request)
+    spec, kind, corpus = plan.parsed_spec, record_kind_of(plan.job), corpus_of(plan)
+    assert isinstance(spec, RecordSpec)
+    function = kind.function(
+        spec, plan.digests, lambda: Preparation(plan.digests, plan.settings, model)
+    )
+    sizes = _bytes_to_read(plan)
+    total = Measurement(shards=len(plan.shards))
+    for window in list(_windows(corpus, sizes, kind.pace * _SECONDS))[
+        question.share :: question.shares
+    ]:
+        started = time.perf_counter()
+        with ExitStack() as stack:
+            files: list[BinaryIO] = []
+
+            def create(suffix: str, files: list[BinaryIO] = files) -> BinaryIO:
+                files.append(stack.enter_context(TemporaryFile()))
+                return files[-1]
+
+            with kind.part_type(spec)(create, spec, plan.settings) as part:
+                failures = write_rows(window.items(), function, part, window.id_of)
+                failed = sum(1 for _ in failures)
+            for file in files:
+                file.flush()
+                os.fsync(file.fileno())
+            output = sum(file.tell() for file in files)
+        seconds, scale = time.perf_counter() - started, window.stands_for / max(window.read, 1)
+        total = Measurement(
+            shards=total.shards,
+            sampled=total.sampled + part.rows + failed,
+            records=total.records + scale * (part.rows + failed),
+            output_bytes=total.output_bytes + scale * output,
+            work_seconds=total.work_seconds + scale * seconds,
+            took_seconds=total.took_seconds + seconds,
+        )
+    return total
+
+
+class _Window:
+    """A stretch of the corpus, from a place in one file and on through the next."""
+
+    def __init__(
+        self,
+        corpus: Corpus,
+        sizes: Sequence[int],
+        file: int,
+        start: int,
+        length: int,
+        stands_for: float,
+    ) -> None:
+        self._corpus, self._sizes = corpus, sizes
+        self._file, self._start, self._length = file, start, length
+        #: Both in bytes of text, as far as a file's size tells them.
+        self.stands_for, self.read = stands_for, 0
+
+    def items(self) -> Iterator[Record | Failure]:
+        start = self._start
+        for file in range(self._file, len(self._sizes)):
+            if self.read >= self._length:
+                return
+            try:
+                yield from self._items_of(file, start)
+            except BadFile:
+                if not self._corpus.spec.skip_bad_files:
+                    raise
+            start = 0
+
+    def id_of(self, record: Record) -> object:
+        own = self._corpus.own_id(record)
+        return f"{self._corpus.files[record.file].path}:{record.line}" if own is None else own
+
+    def _items_of(self, file: int, start: int) -> Iterator[Record | Failure]:
+        corpus = self._corpus
+        packing = packing_of(corpus.files[file], corpus.spec)
+        end = min(start + -(-(self._length - self.read) // packing), self._sizes[file])
+        span = range(start, end) if has_ranges(corpus.files[file], corpus.spec) else None
+        with corpus.open(file) as source:
+            for item in corpus.items(file, corpus.chosen(file, corpus.frames(source, span))):
+                yield item
+                if not span and end <= source.position < self._sizes[file]:
+                    break
+        self.read += packing * (len(span) if span else source.position)
+
+
+def _windows(corpus: Corpus, sizes: Sequence[int], budget: float) -> Iterator[_Window]:
+    files, spec = corpus.files, corpus.spec
+    ends = list(accumulate(size * packing_of(files[n], spec) for n, size in enumerate(sizes)))
+    if ends[-1] <= max(budget / 16, _SMALLEST_WINDOW):
+        yield _Window(corpus, sizes, 0, 0, ends[-1], ends[-1])
+        return
+    budget = min(budget, ends[-1] / 2)
+    count = int(min(max(budget // _SMALLEST_WINDOW, 1), _MOST_WINDOWS))
+    length = int(max(budget / count, _SMALLEST_WINDOW))
+    starts: Counter[tuple[int, int]] = Counter()
+    for stratum in range(count):
+        place = max(ends[-1] * (2 * stratum + 1) // (2 * count) - length // 2, 0)
+        file = bisect_right(ends, place)
+        # Windows in a file that can only be read from its start become one longer window there.
+        starts[
+            file, place - (ends[file] - sizes[file]) if has_ranges(files[file], spec) else 0
+        ] += 1
+    for (file, start), joined in starts.items():
+        yield _Window(corpus, sizes, file, start, joined * length, joined * ends[-1] / count)
+
+
+def _bytes_to_read(plan: Plan) -> list[int]:
+    """Each file's size, up to where --limit ends the corpus."""
+    last = plan.shards[-1]
+    sizes = [file.size for file in plan.inputs[: last.file + last.files - 1]]
+    return [*sizes, sum(shard.size for shard in plan.shards) - sum(sizes)]

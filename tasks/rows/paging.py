@@ -1,0 +1,88 @@
+"""Hand a job's rows or errors to its client, a page at a time and while the job still runs."""
+
+from datetime import datetime
+from functools import lru_cache
+from itertools import takewhile
+from typing import BinaryIO
+
+from shardmill.broker.errors import JobFailed
+from shardmill.broker.questions import ErrorsQuestion, Page, RowsQuestion
+from shardmill.tasks.documents import Manifest, Plan, Receipt
+from shardmill.tasks.finishing import manifest_of, open_job, write_errors
+from shardmill.tasks.folder import ERRORS, PLAN, WORK, OutputFolder, work_file
+
+_PAGE_BYTES = 2 << 20
+
+
+def page_of_rows(question: RowsQuestion) -> Page:
+    """The cursor is a shard's number, and a byte or a row group of its part."""
+    folder, (number, offset) = OutputFolder(question.output, question.job_id), question.cursor
+    if question.is_done:
+        files = _finished(question.output, question.started).files
+        name = next((name for name in files if _number_of(name) >= number), None)
+        if name is None:
+            return Page(lines="", cursor=None)
+        number = _number_of(name)
+    else:
+        try:
+            receipt = folder.load(work_file(question.job, number, "done"), Receipt)
+        except FileNotFoundError:  # Not yet, or no more: the client asks again.
+            return Page(lines="", cursor=question.cursor)
+        if not receipt.files:
+            return Page(lines="", cursor=(number + 1, 0))
+        [name] = receipt.files
+    with folder.open(name) as file:
+        if name.endswith(".parquet"):
+            from shardmill.tasks.rows.parquet import read_row_group
+
+            (lines, is_last), after = read_row_group(file, offset), offset + 1
+        else:
+            lines, is_last, after = _lines_from(file, offset)
+    _check_not_replaced(folder, question.started)
+    return Page(lines=lines.decode(), cursor=(number + 1, 0) if is_last else (number, after))
+
+
+def page_of_errors(question: ErrorsQuestion) -> Page:
+    folder, (_, offset) = OutputFolder(question.output, question.job_id), question.cursor
+    name = ERRORS if manifest_of(folder, question.started) else f"{WORK}/{ERRORS}"
+    if name != ERRORS and offset == 0:
+        _gather_errors_so_far(folder, name)
+    with folder.open(name) as file:
+        lines, is_last, after = _lines_from(file, offset)
+    _check_not_replaced(folder, question.started)
+    return Page(lines=lines.decode(), cursor=None if is_last else (0, after))
+
+
+def _gather_errors_so_far(folder: OutputFolder, name: str) -> None:
+    """Those of a job that failed: up to its first shard that is not done."""
+    job = open_job(folder)
+    stage = job.plan.stages[0]
+    names = takewhile(folder.has, (work_file(stage.name, n, "done") for n in range(stage.units)))
+    with folder.create(name) as file:
+        write_errors(job, (folder.load(n, Receipt) for n in names), file)
+
+
+def _lines_from(file: BinaryIO, offset: int) -> tuple[bytes, bool, int]:
+    file.seek(offset)
+    lines = file.read(_PAGE_BYTES)
+    lines += b"" if lines.endswith(b"\n") else file.readline()
+    return lines, not file.read(1), offset + len(lines)
+
+
+def _number_of(part: str) -> int:
+    return int(part.removeprefix("part-").partition(".")[0])
+
+
+@lru_cache(maxsize=8)
+def _finished(output: str, started: datetime) -> Manifest:
+    if manifest := manifest_of(OutputFolder(output, run=""), started):
+        return manifest
+    raise JobFailed(f"This job's output in {output} has been removed or replaced.")
+
+
+def _check_not_replaced(folder: OutputFolder, started: datetime) -> None:
+    """The page is this job's if the folder still is, now that it has been read."""
+    if folder.is_ours() or manifest_of(folder, started):
+        return
+    if not (folder.has(PLAN) and folder.load(PLAN, Plan).started == started):
+        raise JobFailed(f"This job's output in {folder.url} has been removed or replaced.")

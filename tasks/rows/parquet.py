@@ -1,0 +1,109 @@
+"""Parts as Parquet."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from types import NoneType, UnionType
+from typing import Any, BinaryIO, Union, get_args, get_origin
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pydantic import BaseModel
+from pydantic_core import from_json, to_json
+
+from shardmill.tasks.rows.parts import Part
+
+_ROW_GROUP_BYTES = 16 << 20
+_ROWS_PER_BATCH = 128
+_TYPES = {
+    "str": pa.string(),
+    "int": pa.int64(),
+    "float": pa.float64(),
+    "bool": pa.bool_(),
+    "json": pa.json_(),
+}
+
+
+class ParquetPart(Part):
+    suffixes = ("parquet",)
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        copied = [(name, _TYPES[kind]) for name, kind in self.settings["columns"].items()]
+        self._schema = pa.schema(copied + _fields_of(self.spec.row))
+        self._rows: list[dict[str, Any]] = []
+        self._batches: list[pa.RecordBatch] = []
+        self._bytes = 0
+
+    def write(self, copied: dict[str, Any], result: dict[str, Any]) -> None:
+        columns = self.settings["columns"]
+        self._rows.append(
+            {name: _cell(name, copied[name], columns[name]) for name in copied} | result
+        )
+        if len(self._rows) == _ROWS_PER_BATCH:
+            self._gather()
+            if self._bytes >= _ROW_GROUP_BYTES:
+                self._flush()
+
+    def close(self) -> None:
+        self._gather()
+        self._flush()
+        self._writer.close()
+
+    def _gather(self) -> None:
+        if self._rows:
+            columns = [[row.get(name) for row in self._rows] for name in self._schema.names]
+            self._batches.append(pa.record_batch(columns, schema=self._schema))
+            self._rows, self._bytes = [], self._bytes + self._batches[-1].nbytes
+
+    def _flush(self) -> None:
+        if self._batches:
+            self._writer.write_table(pa.Table.from_batches(self._batches))
+            self._batches, self._bytes = [], 0
+
+    @cached_property
+    def _writer(self) -> pq.ParquetWriter:
+        file = self.create("parquet")
+        return pq.ParquetWriter(file, self._schema, compression="zstd", write_page_checksum=True)
+
+
+def read_row_group(file: BinaryIO, group: int) -> tuple[bytes, bool]:
+    """A row group as JSON lines, and whether it is the part's last."""
+    part = pq.ParquetFile(file)
+    table = part.read_row_group(group, use_threads=False)
+    as_json = [field.name for field in table.schema if field.type == _TYPES["json"]]
+
+    def lines() -> Iterator[bytes]:
+        for row in table.to_pylist():
+            row |= {name: from_json(row[name]) for name in as_json if row[name] is not None}
+            yield to_json(row, inf_nan_mode="null") + b"\n"
+
+    return b"".join(lines()), group + 1 == part.num_row_groups
+
+
+def _cell(name: str, value: Any, kind: str) -> Any:
+    found = type(value).__name__
+    if value is None or (found == kind and (kind != "int" or -(2**63) <= value < 2**63)):
+        return value
+    if kind == "json":
+        return to_json(value, inf_nan_mode="null").decode()
+    if (found, kind) == ("int", "float") and abs(value) <= 2**53:
+        return float(value)
+    raise ValueError(
+        f'Its "{name}" does not fit a Parquet column of {kind}, as the first records have it. '
+        "--format jsonl takes any."
+    )
+
+
+def _fields_of(model: type[BaseModel]) -> list[tuple[str, pa.DataType]]:
+    fields = model.model_fields
+    return [(name, _type_of(fields[name].annotation)) for name in fields if name != "id"]
+
+
+def _type_of(annotation: Any) -> pa.DataType:
+    if get_origin(annotation) in (Union, UnionType):
+        [annotation] = set(get_args(annotation)) - {NoneType}
+    if get_origin(annotation) is list:
+        return pa.list_(_type_of(get_args(annotation)[0]))
+    if issubclass(annotation, BaseModel):
+        return pa.struct(_fields_of(annotation))
+    return _TYPES[annotation.__name__]

@@ -1,0 +1,120 @@
+"""A job's first unit: decide between starting, resuming, refusing and doing nothing."""
+
+from collections.abc import Callable
+
+from pydantic import ValidationError
+
+from shardmill.broker.errors import UsageError
+from shardmill.broker.jobs import Request
+from shardmill.broker.wording import some_of
+from shardmill.tasks import survey
+from shardmill.tasks.documents import Manifest, Plan
+from shardmill.tasks.folder import ERRORS, MANIFEST, MODEL, OWNER, PLAN, WORK, OutputFolder
+from shardmill.tasks.kinds import kind_of
+from shardmill.tasks.planning import Draft, draft_plan
+
+_CHOOSE_ANOTHER = "Give a new or an empty folder as the output."
+
+
+def start_job(
+    request: Request, folder: OutputFolder, confirm: Callable[[], None]
+) -> Plan | Manifest:
+    """Return the plan to follow, or the manifest if the folder holds this job's result already.
+
+    The folder is not touched until every check has passed, and `confirm` has not raised: a planner
+    that was given up for dead must not clear what its successor has made.
+    """
+    _earlier_job(folder)  # Refuse a wrong folder before a corpus is listed, which can take long.
+    draft = draft_plan(request)
+    earlier = _earlier_job(folder)
+    if earlier is None or request.overwrite:
+        _check_room(draft.plan, earlier, folder)
+        confirm()
+        folder.take_over()
+        return _begin(draft, _files_of(earlier), folder)
+    _check_same(draft.plan, earlier, folder)
+    if isinstance(earlier, Manifest) and not folder.has(OWNER):
+        return earlier
+    confirm()
+    folder.take_over()
+    if isinstance(earlier, Manifest):  # The job was stopped as it tidied up.
+        folder.remove_work()
+        return earlier
+    return _resume(earlier, draft.plan, folder)
+
+
+def _begin(draft: Draft, old_files: list[str], folder: OutputFolder) -> Plan:
+    plan = draft.plan
+    folder.remove(folder.work_files())
+    if plan.stages[-1].units == 1:  # It can replace the old result when the new one is ready.
+        plan = plan.model_copy(update={"replaces": [MANIFEST, *old_files] if old_files else []})
+    else:
+        folder.remove([*old_files, MANIFEST])  # Until it goes, the manifest tells what is ours.
+    if draft.model:
+        folder.write(MODEL, draft.model)
+    folder.store(PLAN, plan)
+    return plan
+
+
+def _resume(earlier: Plan, now: Plan, folder: OutputFolder) -> Plan:
+    """Keep the shards and their work. Take the options that may change on the way."""
+    spec = now.parsed_spec
+    surveyed = earlier.surveyed
+    if spec.skip_bad_files != earlier.parsed_spec.skip_bad_files:
+        stages = tuple(f"{WORK}/{stage}-" for stage in survey.STAGES)
+        folder.remove(name for name in folder.work_files() if name.startswith(stages))
+        surveyed = survey.shards_to_survey(earlier.shards, spec, kind_of(now.job).needs_lines(spec))
+    plan = Plan(**{**dict(earlier), "spec": now.spec, "surveyed": surveyed})
+    folder.store(PLAN, plan)
+    return plan
+
+
+def _earlier_job(folder: OutputFolder) -> Plan | Manifest | None:
+    """What an earlier run left in the folder. Anything else in it is a reason to refuse."""
+    if folder.is_file():
+        raise UsageError(f"{folder.url} is a file, or lies below one. {_CHOOSE_ANOTHER}")
+    try:
+        plan = folder.load(PLAN, Plan) if folder.has(PLAN) else None
+        manifest = folder.load(MANIFEST, Manifest) if folder.has(MANIFEST) else None
+    except ValidationError:
+        raise UsageError(
+            f"{folder.url} holds a manifest or a plan that this version of Shardmill did not "
+            f"write. {_CHOOSE_ANOTHER}"
+        ) from None
+    if plan and manifest:
+        return manifest if manifest.started == plan.started else plan
+    if plan or manifest or folder.has(OWNER):
+        return plan or manifest
+    if foreign := [name for name in folder.names() if name != WORK or folder.names(WORK)]:
+        raise UsageError(
+            f"{folder.url} holds something else ({some_of(foreign)}). {_CHOOSE_ANOTHER}"
+        )
+    return None
+
+
+def _files_of(earlier: Plan | Manifest | None) -> list[str]:
+    replaced = earlier.replaces if isinstance(earlier, Plan) else []
+    return sorted({*earlier.files, *replaced, ERRORS} - {MANIFEST}) if earlier else []
+
+
+def _check_room(plan: Plan, earlier: Plan | Manifest | None, folder: OutputFolder) -> None:
+    if in_the_way := sorted(set(plan.files) & set(folder.names()) - set(_files_of(earlier))):
+        raise UsageError(
+            f"Shardmill did not write {folder.url}/{in_the_way[0]}. Move it away first."
+        )
+
+
+def _check_same(plan: Plan, earlier: Plan | Manifest, folder: OutputFolder) -> None:
+    # Skipping is how a job gets past a bad file. Only --limit could then end somewhere else.
+    ends_alike = isinstance(earlier, Manifest) or plan.last == earlier.last
+    now_skips = plan.parsed_spec.skip_bad_files and ends_alike
+    changes = list(plan.changes_since(earlier, ignoring="skip_bad_files" if now_skips else ""))
+    if isinstance(earlier, Manifest):
+        present = set(folder.names())
+        changes += [f"{name} is missing" for name in earlier.files if name not in present]
+    if changes:
+        state = "a finished" if isinstance(earlier, Manifest) else "an unfinished"
+        raise UsageError(
+            f"{folder.url} holds {state} job, but {some_of(changes, '; ')}. "
+            "Choose another output folder, or replace that job with --overwrite."
+        )

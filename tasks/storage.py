@@ -1,0 +1,28 @@
+"""From a path or a URL to its file system."""
+
+from fsspec import AbstractFileSystem
+from fsspec.core import url_to_fs
+from fsspec.implementations.local import LocalFileSystem
+
+from shardmill.broker import extras
+from shardmill.broker.errors import UsageError
+
+_LOCAL = LocalFileSystem()
+
+
+def locate(url: str) -> tuple[AbstractFileSystem, str]:
+    """The file system, and the path within it."""
+    if "://" not in url:
+        return _LOCAL, url
+    if url.startswith(("s3://", "s3a://")):
+        extras.require("s3")
+    try:
+        # A worker lives long, and others write to the same storage.
+        fs, path = url_to_fs(url, use_listings_cache=False)
+    except (ImportError, ValueError) as error:
+        raise UsageError(f"Cannot open {url} ({error}). Give a path or an fsspec URL.") from error
+    return fs, path
+
+
+def is_local(fs: AbstractFileSystem) -> bool:
+    return isinstance(fs, LocalFileSystem)

@@ -1,0 +1,43 @@
+import pytest
+
+from shardmill.client import TrainBpe, UsageError
+from shardmill.tasks.corpus.files import File
+from shardmill.tasks.corpus.shards import cut, streams
+
+FAST, SLOW = 64e6, 30e3
+
+
+def shards_of(files, pace=FAST, **options):
+    files = [File(name, size, "") for name, size in files]
+    shards = cut(files, [file.size for file in files], TrainBpe(**options), pace)
+    assert sum(shard.size for shard in shards) == sum(file.size for file in files)
+    return shards
+
+
+@pytest.mark.parametrize("pace", [FAST, SLOW])
+def test_tiny_files_share_shards(pace):
+    shards = shards_of([(f"{n}.txt", 200) for n in range(100_000)], pace)
+    assert 16 < len(shards) < 200
+    assert sum(shard.files for shard in shards) == 100_000
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.jsonl.zst", "a.csv", "a.parquet"])
+def test_one_huge_file_is_many_shards_of_a_few_seconds(name):
+    shards = shards_of([(name, 10**11)])
+    assert max(shard.size for shard in shards) <= 4 * FAST
+    assert streams(shards) == ({} if name == "a.jsonl" else {0: range(len(shards))})
+
+
+def test_many_archives_stay_whole():
+    assert {s.how for s in shards_of([(f"{n}.jsonl.gz", 300 << 20) for n in range(100)])} == {
+        "whole"
+    }
+
+
+def test_a_slow_job_gets_small_shards():
+    assert max(shard.size for shard in shards_of([("a.jsonl", 10**8)], SLOW)) <= 4 * SLOW
+
+
+def test_a_shard_size_without_its_unit_is_refused():
+    with pytest.raises(UsageError, match="64MB"):
+        shards_of([("a.jsonl", 10**7)], shard_size=64)
