@@ -42,7 +42,8 @@ def split(
     if not numbers:
         return
     with corpus.open(file) as source:
-        frames = islice(corpus.chosen(file, corpus.frames(source)), frames_cut, None)
+        frames = corpus.chosen(file, corpus.frames(source))
+        deque(islice(frames, frames_cut), maxlen=0)  # Now the position is where it was then.
         for number in numbers:
             end = inf if number == numbers[-1] else plan.shards[number].end
             with folder.create(work_file(stage, number, "spool")) as spool:

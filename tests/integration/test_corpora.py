@@ -89,7 +89,7 @@ def test_with_damage_anywhere_each_good_record_appears_once(
     mill, tokenizer, tmp_path_factory, name, damage
 ):
     folder, (_, kind, *packing) = tmp_path_factory.mktemp("damage"), name.split(".")
-    texts = [f"{n} {'x' * 60}, y" for n in range(1500)]
+    texts = [f"{n} {'x' * 60}, {n}" for n in range(1500)]
     if kind == "txt":
         lines = [text.encode() for text in texts]
     else:

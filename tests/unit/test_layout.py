@@ -15,7 +15,7 @@ MAY_IMPORT = {
     "client": {"broker"},
     "cli": {"broker", "client", "workers"},
 }
-EXCEPTIONS = {("client/client.py", "shardmill.workers.local")}
+EXCEPTIONS = {(f"client/{name}.py", "shardmill.workers.local") for name in ("client", "connection")}
 
 
 def imports_of(path):

@@ -123,18 +123,22 @@ def _rows(lines: _Lines, separator: str, width: int) -> Iterator[tuple[int, _Row
 def _find_header(lines: _Lines, source: Source) -> tuple[list[str], str] | None:
     """The header's names and its separator, or None for an empty file."""
     wanted = source.spec.text_field.casefold()
-    widest: list[str] = []  # Of the rows so far. A title is narrower than its table.
+    seen: list[list[str]] = []
+    width_above = 0  # A title is narrower than its table, or an empty row parts the two.
     with suppress(_TooLarge):
-        for line in islice(filter(str.strip, lines), _MAX_TITLE_LINES):
-            readings = {separator: _names(line, separator) for separator in _SEPARATORS}
-            for separator, names in readings.items():
-                if wanted in map(str.casefold, names) and _filled(widest) < max(_filled(names), 2):
-                    has_separator = separator in line
-                    if has_separator or not set(_SEPARATORS) & set(line):
-                        return names, separator if has_separator else _NO_SEPARATOR
-            widest = max(widest, *readings.values(), key=_filled)
-    if lines.number and (widest or None in lines.row):
-        raise no_such_column(source, source.spec.text_field, widest)
+        for line in islice(lines, _MAX_TITLE_LINES):
+            for separator in [each for each in _SEPARATORS if each in line] or [_NO_SEPARATOR]:
+                names = _names(line, separator)
+                if wanted in map(str.casefold, names) and width_above < max(_filled(names), 2):
+                    return names, separator
+            # In prose a space follows the comma.
+            cells = max((_names(line.replace(f"{s} ", " "), s) for s in _SEPARATORS), key=_filled)
+            is_empty = not line.strip(_SEPARATORS + " \n")
+            width_above = 0 if is_empty else max(width_above, _filled(cells))
+            seen += [] if is_empty else [cells]
+    if seen or None in lines.row:
+        likely = next((cells for cells in seen if _filled(cells) > 1), seen[0] if seen else [])
+        raise no_such_column(source, source.spec.text_field, likely)
     return None
 
 
