@@ -3,6 +3,7 @@
 import os
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Sequence
@@ -13,6 +14,8 @@ from pathlib import Path
 import psutil
 
 Command = Sequence[str | Path]
+
+SHARDMILL = Path(sys.executable).with_name("shardmill")
 
 
 @dataclass

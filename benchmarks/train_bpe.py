@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 from bpe_peers import texts_of
-from measure import Command, Contender, keep_to_cores, run_once, side_by_side
+from measure import SHARDMILL, Command, Contender, keep_to_cores, run_once, side_by_side
 
 from shardmill.tasks.bpe.patterns import PATTERNS
 
@@ -30,10 +30,9 @@ def main(corpus: Path, vocab_size: int, cores: int, runs: int) -> None:
             text.writelines(f"{record}\n" for record in texts_of(files))
 
         def ours(pretokenizer: str) -> Command:
-            program = Path(sys.executable).with_name("shardmill")
             options = [f"--pretokenizer={pretokenizer}", f"--vocab-size={vocab_size}"]
             return [
-                program,
+                SHARDMILL,
                 "train-bpe",
                 *files,
                 "-o",

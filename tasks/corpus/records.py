@@ -115,6 +115,10 @@ def _parse_with_care(data: bytes) -> dict[str, Any] | tuple[str]:
     except UnicodeDecodeError as error:
         return (f"Invalid UTF-8 at byte {error.start + 1}. For another encoding, give --encoding.",)
     except json.JSONDecodeError as error:
+        if error.msg == "Extra data" and data.count(b"}\r{"):
+            return ("Its lines end with CR alone. Save the file with LF or CRLF.",)
+        if data.strip() == b"[":
+            return ("A JSON array starts here. Read it with --input-format json.",)
         return (f"Invalid JSON: {error.msg.removesuffix(' at')} at character {error.pos + 1}.",)
     except (RecursionError, ValueError):
         return ("Invalid JSON: it is nested too deeply, or holds an overlong number.",)

@@ -2,7 +2,9 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import gigatoken
@@ -15,8 +17,9 @@ from shardmill.tasks.encode.classic import END
 
 Encoder = Callable[[str], NDArray[np.uint32]]
 
-# gigatoken remembers every word that it has met. Loading it anew is the way to forget them.
-_CHARACTERS_BEFORE_RELOAD = 16_000_000
+# gigatoken remembers every word that it has met. Loading it anew is the way to forget them, which
+# takes longer the larger the vocabulary. So that happens after this much text for each token in it.
+_CHARACTERS_PER_TOKEN = 500
 
 # gigatoken must agree with tokenizers on these, or it is not used.
 _TRIALS = (
@@ -37,15 +40,27 @@ def encoder_for(model: bytes, *, is_classic: bool) -> Encoder:
     reference = _with_tokenizers(config)
     if is_classic:
         return _classic(reference, config["model"]["vocab"])
+    fast = _with_gigatoken(config, reference)
     added = [token["content"] for token in config.get("added_tokens") or ()]
     trials = [*_TRIALS, *(f"a {token} b{token}c" for token in added[:500])]
-    try:
-        fast = _Gigatoken(config)
-    except RuntimeError:  # It does not know this kind of tokenizer.
-        return reference
-    return (
-        fast if all(np.array_equal(fast(text), reference(text)) for text in trials) else reference
-    )
+    if fast and all(np.array_equal(fast(text), reference(text)) for text in trials):
+        return fast
+    return reference
+
+
+def _with_gigatoken(config: dict[str, Any], reference: Encoder) -> Encoder | None:
+    """The two libraries normalize by different versions of Unicode, so gigatoken never does."""
+    normalizer = config.get("normalizer") or {"normalizers": []}
+    steps = {step["type"] for step in normalizer.get("normalizers", [normalizer])}
+    with suppress(RuntimeError):  # It does not know this kind of tokenizer.
+        if steps == {"NFC"}:
+            fast = _Gigatoken({**config, "normalizer": None})
+            return lambda text: (fast if unicodedata.is_normalized("NFC", text) else reference)(
+                text
+            )
+        if steps <= {"Prepend", "Replace"}:
+            return _Gigatoken(config)
+    return None
 
 
 def _with_tokenizers(config: dict[str, Any]) -> Encoder:
@@ -63,10 +78,11 @@ class _Gigatoken:
     def __init__(self, config: dict[str, Any]) -> None:
         ordinary = [token for token in config.get("added_tokens") or () if not token["special"]]
         self._json = json.dumps({**config, "added_tokens": ordinary})
+        self._reload_after = _CHARACTERS_PER_TOKEN * max(len(config["model"]["vocab"]), 32_000)
         self._load()
 
     def __call__(self, text: str) -> NDArray[np.uint32]:
-        if self._characters > _CHARACTERS_BEFORE_RELOAD:
+        if self._characters > self._reload_after:
             del self._backend
             self._load()
         self._characters += len(text)

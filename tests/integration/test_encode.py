@@ -1,6 +1,7 @@
 import json
 import shutil
 import struct
+import unicodedata
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -8,7 +9,7 @@ import pytest
 from huggingface_hub import hf_hub_download
 from hypothesis import given
 from hypothesis import strategies as st
-from tokenizers import Tokenizer, models, pre_tokenizers
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
 from harness import corpora
 from harness.corpora import contents
@@ -83,6 +84,16 @@ def test_our_tokenizers_go_through_gigatoken_with_the_same_ids(ours, text):
     encode, tokenizer = ours
     assert isinstance(encode, encoders._Gigatoken)
     assert encode(text).tolist() == tokenizer.encode(text).ids
+
+
+@pytest.mark.parametrize("normalizer", [normalizers.NFC(), normalizers.NFKC()])
+def test_text_is_normalized_as_tokenizers_does_it(tokenizer, normalizer):
+    changed = Tokenizer.from_file(str(tokenizer / "tokenizer.json"))
+    changed.normalizer = normalizer
+    encode = encoders.encoder_for(changed.to_str().encode(), is_classic=False)
+    marks = [chr(code) for code in range(0x20000) if unicodedata.combining(chr(code))]
+    for text in [*TEXTS[:20], *(f"e{mark}\u0301\u0323{mark}" for mark in marks)]:
+        assert encode(text).tolist() == changed.encode(text).ids
 
 
 def test_stored_truncation_padding_and_dropout_are_not_applied(mill, tokenizer, tmp_path):

@@ -89,6 +89,7 @@ def test_tables_as_spreadsheets_save_them(folder, data):
         ("a.csv", b'text\na, b\n""\n\n"c\nd"\n', ["a, b", "", "c\nd"]),
         ("a.csv", b'id,text\n1,"open\n2,b\n3,"c"\n', [2, "b", "c"]),
         ("a.csv", b"id,text\n1,a,extra\n2\n3,\xff\n4,d\n", [2, 3, 4, "d"]),
+        ("a.csv", b'id, text\n1, a\n2, "b, c"\n', ["a", "b, c"]),
         ("a.tsv", b'id\ttext\n1\t"Hi," I said\n2\t"open\n3\tc\n', ['"Hi," I said', '"open', "c"]),
         ("a.json", b'{"text": "a"}\n{oops\n{"text": "b"}\n', ["a", 2, "b"]),
         ("a.json", b'{\n "text": "a"\n}\n{\n "text": "b"\n}', ["a", "b"]),
@@ -127,7 +128,9 @@ def test_parquet_with_invalid_text_or_with_gzip_only_in_its_name(folder):
     assert texts_of(read(folder / "a.parquet.gzip", file.getvalue())) == ["a", 2, 3]
 
 
-@pytest.mark.parametrize("data", [b"a\nb\xc2\x85\n\n \nc\n", BOM + b"a\r\nb\xc2\x85\r\n\r\n \r\nc"])
+@pytest.mark.parametrize(
+    "data", [b"a\nb\xc2\x85\n\n \nc\n \n", BOM + b"a\r\nb\xc2\x85\r\n\r\n \r\nc"]
+)
 def test_text_by_file_paragraph_and_line(folder, data):
     def units(unit):
         return [(item.line, item.text) for item in read(folder / "a.txt", data, text_unit=unit)]
@@ -231,4 +234,4 @@ def test_cutting_an_overlarge_text_changes_no_pretoken(folder, pretokenizer, par
         )
     assume(not any(isinstance(piece, Failure) for piece in pieces))
     words = [word for piece in pieces for word in plain.pretokenize(piece.text, spec)]
-    assert words == list(plain.pretokenize(whole.rstrip("\n"), spec))
+    assert words == list(plain.pretokenize(read(folder / "a.txt")[0].text, spec))

@@ -29,7 +29,9 @@ def frames(source: Source) -> Iterator[Frame]:
         return
     header, separator = found
     columns = match_columns(header, source)
-    for number, row in _rows(lines, separator, len(header)):
+    # Where a space follows the header's separators, it belongs to the rows' too.
+    is_spaced = f"{separator} " in (lines.row[-1] or "")
+    for number, row in _rows(lines, separator, is_spaced, len(header)):
         if row is None:
             yield too_large(number)
         elif isinstance(row, tuple):
@@ -39,7 +41,7 @@ def frames(source: Source) -> Iterator[Frame]:
         elif not any(map(str.strip, row)) or (len(header) > 1 and _trimmed(row) == header):
             continue  # An empty row, or the header of a file that was appended.
         elif not _fits(row, len(header)):
-            yield number, (f"The row has {len(row)} cells, and the header {len(header)}.",)
+            yield number, (f"The header has {len(header)} cells, and this row {len(row)}.",)
         elif any(UNDECODABLE in cell for cell in row):
             yield undecodable(number, source.spec.encoding)
         else:
@@ -91,9 +93,9 @@ class _Lines:
         return BadFile(self._source.path, problem)
 
 
-def _rows(lines: _Lines, separator: str, width: int) -> Iterator[tuple[int, _Row]]:
+def _rows(lines: _Lines, separator: str, is_spaced: bool, width: int) -> Iterator[tuple[int, _Row]]:
     """Each row with its first line. A stray quote costs its own line, not those that follow."""
-    reader = csv.reader(lines, delimiter=separator, strict=True)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=is_spaced, strict=True)
     while True:
         lines.start_row()
         number = lines.number + 1

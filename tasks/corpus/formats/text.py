@@ -12,6 +12,8 @@ from shardmill.tasks.corpus.source import CutFinder, Source, lines_of
 #: A text that its job lets us cut is cut into pieces of about this many characters.
 PIECE = 1 << 20
 
+_BLANK = " \t\n"
+
 
 def frames(source: Source) -> Iterator[Frame]:
     text, unit = source.text(), source.spec.text_unit
@@ -48,7 +50,7 @@ def _paragraphs(text: TextIOWrapper) -> Iterator[tuple[int, str | None]]:
 
 
 def _is_blank(line: str | None) -> bool:
-    return line is not None and not line.strip(" \t\n")
+    return line is not None and not line.strip(_BLANK)
 
 
 def _whole(text: TextIOWrapper, find_cut: CutFinder | None) -> Iterator[str | None]:
@@ -63,7 +65,7 @@ def _whole(text: TextIOWrapper, find_cut: CutFinder | None) -> Iterator[str | No
             again = (start.popleft() for _ in range(len(start)))
             yield from _pieces(chain(again, chunks), find_cut) if find_cut else [None]
             return
-    yield "".join(start).rstrip("\n")
+    yield _without_last_lines("".join(start))
 
 
 def _pieces(chunks: Iterator[str], find_cut: CutFinder) -> Iterator[str | None]:
@@ -73,11 +75,17 @@ def _pieces(chunks: Iterator[str], find_cut: CutFinder) -> Iterator[str | None]:
     size = len(held[0])
     for chunk in chunks:
         # A cut must leave some text behind it, or the file's last line ends would stay.
-        cut = find_cut(chunk.rstrip("\n"))
+        cut = find_cut(chunk.rstrip(_BLANK))
         if cut is not None:
             yield "".join([*held, chunk[:cut]]) if size <= limit else None
             held, size, chunk = [], 0, chunk[cut:]
         size += len(chunk)
         if size <= limit:
             held.append(chunk)
-    yield "".join(held).rstrip("\n") if size <= limit else None
+    yield _without_last_lines("".join(held)) if size <= limit else None
+
+
+def _without_last_lines(text: str) -> str:
+    """Without the last line's end and any blank lines after it: editors add and drop those."""
+    end = text.find("\n", len(text.rstrip(_BLANK)))
+    return text if end < 0 else text[:end]
