@@ -5,9 +5,8 @@ from itertools import chain, islice
 from pathlib import Path
 
 import click
+import pyarrow
 from measure import SHARDMILL, Command, family_peaks, keep_to_cores, run_once
-
-from shardmill.tasks.corpus.compression import zstd
 
 
 @click.command(help=__doc__)
@@ -18,7 +17,7 @@ def main(corpus: Path, cores: int) -> None:
     files = sorted(corpus.glob("*.jsonl"))
     lines = chain.from_iterable(path.read_bytes().splitlines(keepends=True) for path in files)
     fifth = b"".join(islice(lines, 0, None, 5))
-    packed = zstd.compress(fifth)
+    packed = pyarrow.compress(fifth, "zstd", asbytes=True)
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         shapes = {

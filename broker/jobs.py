@@ -74,6 +74,7 @@ class Estimate(Message):
     """What to expect of a job."""
 
     records: int
+    failed: int
     seconds: float
     output_bytes: int
     #: The records that were run, and the slots that the time assumes.

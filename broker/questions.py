@@ -79,6 +79,7 @@ class Measurement(Message):
     shards: int
     sampled: int = 0
     records: float = 0
+    failed: float = 0
     output_bytes: float = 0
     work_seconds: float = 0
     #: What the sample itself took.

@@ -30,7 +30,8 @@ def describe(summary: Summary, seconds: float) -> str:
 
 def describe_estimate(estimate: Estimate) -> str:
     rows = {
-        "records": f"{estimate.records:,}",
+        "records": f"{estimate.records:,}"
+        + f", of which {estimate.failed:,} fail" * (estimate.failed > 0),
         "time": f"{duration(estimate.seconds)}, with {estimate.slots} at once",
         "output": decimal(estimate.output_bytes),
     }

@@ -127,6 +127,7 @@ class Client:
         rounds_per_shard = -(-parts[0].shards // slots) / parts[0].shards
         return Estimate(
             records=round(sum(part.records for part in parts)),
+            failed=round(sum(part.failed for part in parts)),
             seconds=overhead + sum(part.work_seconds for part in parts) * rounds_per_shard,
             output_bytes=round(sum(part.output_bytes for part in parts)),
             sampled=sum(part.sampled for part in parts),
@@ -160,8 +161,8 @@ def _request(spec: Spec, inputs: Inputs, output: str, overwrite: bool) -> Reques
 def _run_question(spec: RecordSpec[Any], records: InlineRecords) -> RunQuestion:
     if spec.format != "jsonl":
         raise UsageError(f"--format {spec.format} needs an output folder. Give files and -o.")
-    if isinstance(records, str):
-        raise UsageError("Give a list of records, such as [text], and not one string.")
+    if isinstance(records, str | Mapping):
+        raise UsageError("Give a list of records, such as [record], and not one by itself.")
     parameters = spec.located(absolute).model_dump(mode="json")
     if not isinstance(records, bytes):
         fields = ({spec.text_field: r} if isinstance(r, str) else dict(r) for r in records)

@@ -9,7 +9,7 @@ from itertools import groupby
 import tokenizers
 from tokenizers.pre_tokenizers import Split
 
-CLASSES = {"letter": r"\p{L}", "number": r"\p{N}", "space": r"\s"}
+CLASSES = {"letter": r"\p{L}", "number": r"\p{N}", "space": r"\s", "unassigned": r"\p{Cn}"}
 
 
 def members(pattern: str) -> list[int]:

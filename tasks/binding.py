@@ -10,7 +10,7 @@ from shardmill.broker.jobs import FINISH, PLAN, Request, UnitId
 from shardmill.broker.ledger import Lease, Ledger
 from shardmill.broker.questions import Questions
 from shardmill.tasks import answers, spool, survey
-from shardmill.tasks.documents import Manifest, Receipt
+from shardmill.tasks.documents import Manifest
 from shardmill.tasks.finishing import finish_job, open_job, summary_of
 from shardmill.tasks.folder import OutputFolder, work_file
 from shardmill.tasks.heartbeat import heartbeat
@@ -83,7 +83,7 @@ class _Attempt:
     def _renew(self) -> None:
         self._is_held = self._ledger.renew(self._lease, self._done)
 
-    def _confirm(self) -> None:
+    def confirm(self) -> None:
         self._renew()
         self.progress(self._done)
 
@@ -102,7 +102,7 @@ class _Attempt:
 
     def _start(self, request: Request) -> None:
         folder = OutputFolder(request.output, run=self._lease.unit.job)
-        outcome = start_job(request, folder, self._confirm)
+        outcome = start_job(request, folder, self.confirm)
         if isinstance(outcome, Manifest):
             summary = summary_of(outcome, request.output, already_finished=True)
             self._ledger.complete_job(self._lease, outcome.started, summary)
@@ -123,11 +123,9 @@ class _Attempt:
         is_streamed = is_reading and plan.shards[number].how == "stream"
         if is_streamed and number == plan.streams[plan.shards[number].file][-1]:
             self._feed(job, plan.shards[number].file)
-        is_done = folder.has(name := work_file(stage, number, "done"))
-        if is_done:
-            receipt = folder.load(name, Receipt)
-            folder.check_owner()  # Else the receipt may be another job's.
-        else:
+        receipt = job.receipt(stage, number)
+        is_done = receipt is not None
+        if receipt is None:
             step = survey.run if stage in survey.STAGES else kind_of(plan.job).run
             receipt = Unit(job, plan.parsed_spec, stage, number, self).run(step)
         if is_streamed:

@@ -3,12 +3,16 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
+from functools import lru_cache
 from importlib.metadata import version
 from typing import BinaryIO
 
 from pydantic_core import from_json, to_json
 
+from shardmill.broker.errors import JobFailed
 from shardmill.broker.jobs import Records, Summary
+from shardmill.broker.wording import some_of
+from shardmill.tasks.corpus.records import id_from
 from shardmill.tasks.documents import Fingerprint, Manifest, Plan, Receipt
 from shardmill.tasks.folder import ERRORS, MANIFEST, PLAN, OutputFolder, work_file
 from shardmill.tasks.kinds import kind_of
@@ -36,8 +40,15 @@ def finish_job(folder: OutputFolder, started: datetime) -> Manifest:
 
 def manifest_of(folder: OutputFolder, started: datetime) -> Manifest | None:
     """The manifest of the job that was started then, if it has written one."""
-    manifest = folder.load(MANIFEST, Manifest) if folder.has(MANIFEST) else None
+    stamp = folder.stamp(MANIFEST)
+    manifest = _manifest_at(folder.url, stamp) if stamp else None
     return manifest if manifest and manifest.started == started else None
+
+
+@lru_cache(maxsize=4)
+def _manifest_at(output: str, stamp: str) -> Manifest:
+    """It can list 100,000 files, and is needed for every page of rows."""
+    return OutputFolder(output, run="").load(MANIFEST, Manifest)
 
 
 def summary_of(manifest: Manifest, output: str, *, already_finished: bool = False) -> Summary:
@@ -64,8 +75,13 @@ def _close_accounts(job: Job) -> Manifest:
     receipts = {stage.name: list(job.receipts_of(stage)) for stage in plan.stages}
     reading, last = receipts[plan.stages[0].name], receipts[plan.stages[-1].name]
     files = [name for receipt in last for name in receipt.files]
+    present = set(job.folder.names())
+    if missing := [name for name in files if name not in present]:
+        raise JobFailed(
+            f"{job.folder.url} has lost {some_of(missing)}. Start the job anew with --overwrite."
+        )
     # A run without --skip-bad-files may have written parts for a file that is now skipped.
-    job.folder.remove(set(job.folder.names()) & set(plan.files) - set(files))
+    job.folder.remove(present & set(plan.files) - set(files))
     with job.folder.create(ERRORS) as file:
         write_errors(job, reading, file)
     warnings = [
@@ -93,7 +109,6 @@ def _errors(job: Job, receipts: Iterable[Receipt]) -> Iterator[dict[str, object]
             with job.folder.open(work_file(plan.stages[0].name, number, "failures")) as failures:
                 for file, line, reason, own_id in map(from_json, failures):
                     source, line = plan.inputs[file].path, line and lines_read[file] + line
-                    place = f"{source}:{line}" if line else source
-                    record_id = place if own_id is None else own_id
+                    record_id = id_from(own_id, source, line)
                     yield {"id": record_id, "source": source, "line": line, "error": reason}
         lines_read[plan.shards[number].file] += receipt.lines

@@ -60,6 +60,12 @@ class OutputFolder:
     def has(self, name: str) -> bool:
         return bool(self._fs.exists(self._path(name)))
 
+    def stamp(self, name: str) -> str | None:
+        """Changes when the file does. None if there is no such file."""
+        with suppress(FileNotFoundError):
+            return str(self._fs.info(self._path(name)))
+        return None
+
     def open(self, name: str) -> BinaryIO:
         return cast(BinaryIO, self._fs.open(self._path(name)))
 

@@ -16,7 +16,7 @@ from math import inf
 from typing import BinaryIO
 
 from shardmill.tasks.corpus.reading import Corpus
-from shardmill.tasks.corpus.records import Frame
+from shardmill.tasks.corpus.records import Frame, size_of
 from shardmill.tasks.corpus.source import Source
 from shardmill.tasks.documents import Plan
 from shardmill.tasks.folder import OutputFolder, work_file
@@ -76,7 +76,7 @@ def _batch(frames: Iterator[Frame], source: Source) -> list[Frame]:
     batch, size, position = [], 0, source.position
     for frame in islice(frames, _FRAMES_PER_BATCH):
         batch.append(frame)
-        size += len(frame[1])
+        size += size_of(frame[1])
         if size >= 1 << 20 or source.position > position + (8 << 10):
             break
     return batch

@@ -12,6 +12,7 @@ from shardmill.tasks.documents import Manifest, Plan
 from shardmill.tasks.folder import ERRORS, MANIFEST, MODEL, OWNER, PLAN, WORK, OutputFolder
 from shardmill.tasks.kinds import kind_of
 from shardmill.tasks.planning import Draft, draft_plan
+from shardmill.tasks.storage import real_path
 
 _CHOOSE_ANOTHER = "Give a new or an empty folder as the output."
 
@@ -40,7 +41,7 @@ def start_job(
     if isinstance(earlier, Manifest):  # The job was stopped as it tidied up.
         folder.remove_work()
         return earlier
-    return _resume(earlier, draft.plan, folder)
+    return _resume(earlier, draft, folder)
 
 
 def _begin(draft: Draft, old_files: list[str], folder: OutputFolder) -> Plan:
@@ -50,21 +51,25 @@ def _begin(draft: Draft, old_files: list[str], folder: OutputFolder) -> Plan:
         plan = plan.model_copy(update={"replaces": [MANIFEST, *old_files] if old_files else []})
     else:
         folder.remove([*old_files, MANIFEST])  # Until it goes, the manifest tells what is ours.
-    if draft.model:
-        folder.write(MODEL, draft.model)
-    folder.store(PLAN, plan)
-    return plan
+    return _store(plan, draft.model, folder)
 
 
-def _resume(earlier: Plan, now: Plan, folder: OutputFolder) -> Plan:
+def _resume(earlier: Plan, draft: Draft, folder: OutputFolder) -> Plan:
     """Keep the shards and their work. Take the options that may change on the way."""
-    spec = now.parsed_spec
+    now, spec = draft.plan, draft.plan.parsed_spec
     surveyed = earlier.surveyed
     if spec.skip_bad_files != earlier.parsed_spec.skip_bad_files:
         stages = tuple(f"{WORK}/{stage}-" for stage in survey.STAGES)
         folder.remove(name for name in folder.work_files() if name.startswith(stages))
         surveyed = survey.shards_to_survey(earlier.shards, spec, kind_of(now.job).needs_lines(spec))
     plan = Plan(**{**dict(earlier), "spec": now.spec, "surveyed": surveyed})
+    return _store(plan, draft.model, folder)
+
+
+def _store(plan: Plan, model: bytes, folder: OutputFolder) -> Plan:
+    """The model is written on a resume too: an overwrite that was killed may have left its own."""
+    if model:
+        folder.write(MODEL, model)
     folder.store(PLAN, plan)
     return plan
 
@@ -98,6 +103,9 @@ def _files_of(earlier: Plan | Manifest | None) -> list[str]:
 
 
 def _check_room(plan: Plan, earlier: Plan | Manifest | None, folder: OutputFolder) -> None:
+    touched = {f"{folder.url}/{name}" for name in [*plan.files, *_files_of(earlier), MANIFEST]}
+    if lost := sorted({*map(real_path, touched)} & {real_path(f.path) for f in plan.inputs}):
+        raise UsageError(f"The job would replace its own input {lost[0]}. {_CHOOSE_ANOTHER}")
     if in_the_way := sorted(set(plan.files) & set(folder.names()) - set(_files_of(earlier))):
         raise UsageError(
             f"Shardmill did not write {folder.url}/{in_the_way[0]}. Move it away first."

@@ -1,5 +1,7 @@
 """From a path or a URL to its file system."""
 
+import os
+
 from fsspec import AbstractFileSystem
 from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
@@ -26,3 +28,8 @@ def locate(url: str) -> tuple[AbstractFileSystem, str]:
 
 def is_local(fs: AbstractFileSystem) -> bool:
     return isinstance(fs, LocalFileSystem)
+
+
+def real_path(url: str) -> str:
+    """The same for all of a local file's names."""
+    return url if "://" in url else os.path.realpath(url)

@@ -49,7 +49,7 @@ def _survey(unit: Unit[Spec]) -> Facts:
     if unit.spec.skip_bad_files and shard.start == 0:
         for file in range(shard.file, shard.file + shard.files):
             try:
-                corpus.check(file)
+                corpus.check(file, lambda: unit.progress(0))
             except BadFile as bad:
                 bad_files.append([file, bad.problem])
     if shard.how == "range" and not bad_files:

@@ -10,9 +10,10 @@ from typing import Any, BinaryIO, Generic, Protocol, TypeVar
 
 from shardmill.broker.jobs import Records, Stage
 from shardmill.broker.specs import Spec
+from shardmill.broker.wording import printable
 from shardmill.tasks import spool
 from shardmill.tasks.corpus.reading import Corpus
-from shardmill.tasks.corpus.records import Failure, Frame, Record
+from shardmill.tasks.corpus.records import Failure, Frame, Record, id_from
 from shardmill.tasks.documents import Index, Plan, Receipt
 from shardmill.tasks.folder import INDEX, WORK, OutputFolder, work_file
 
@@ -23,6 +24,9 @@ Facts = dict[str, Any]
 class Observer(Protocol):
     def progress(self, done: int) -> None:
         """The unit has done this much, in its stage's measure. Raises if the unit should stop."""
+
+    def confirm(self) -> None:
+        """Raise unless the unit is this worker's at this moment."""
 
     def notify(self, text: str) -> None:
         """Tell the user something now."""
@@ -41,6 +45,14 @@ class Job:
         if self.plan.surveyed:
             return self.folder.load(INDEX, Index)
         return Index(lines_before={}, bad_files={})
+
+    def receipt(self, stage: str, number: int) -> Receipt | None:
+        """That of a unit which an earlier attempt has done."""
+        if not self.folder.has(name := work_file(stage, number, "done")):
+            return None
+        receipt = self.folder.load(name, Receipt)
+        self.folder.check_owner()  # Else it may be another job's.
+        return receipt
 
     def receipts_of(self, stage: Stage) -> Iterator[Receipt]:
         for number in range(stage.units):
@@ -64,8 +76,8 @@ class Unit(Generic[SpecT]):
         with self._open_files:
             facts = step(self)
             if self.stage == self.plan.stages[-1].name and self.plan.replaces:
-                self.progress(self._done)  # Raises if another worker has this unit by now.
-                self.folder.remove(self.plan.replaces)
+                self.observer.confirm()
+                self.folder.remove(name for name in self.plan.replaces if name not in self._files)
         read, failed = self._read, self._failed
         receipt = Receipt(
             done=self._done,
@@ -129,17 +141,17 @@ class Unit(Generic[SpecT]):
 
     def fail(self, failure: Failure) -> None:
         self._failed += 1
-        path = self.plan.inputs[failure.file].path
-        self._first_failure = self._first_failure or f"{path}: {failure.reason}"
-        row = [failure.file, failure.line, failure.reason, self.job.corpus.own_id(failure)]
+        path, reason = self.plan.inputs[failure.file].path, printable(failure.reason)
+        is_line_known = self.plan.shards[self.number].start == 0 or self._lines_before
+        line = failure.line and is_line_known and self._lines_before + failure.line
+        self._first_failure = self._first_failure or f"{id_from(None, path, line)}: {reason}"
+        row = [failure.file, failure.line, reason, self.job.corpus.own_id(failure)]
         self._failures.write(json.dumps(row).encode() + b"\n")
 
     def id_of(self, record: Record) -> Any:
         """Its own id, or else FILE:LINE, which needs a kind that `needs_lines`."""
-        own = self.job.corpus.own_id(record)
-        if own is not None:
-            return own
-        return f"{self.plan.inputs[record.file].path}:{self._lines_before + record.line}"
+        own, path = self.job.corpus.own_id(record), self.plan.inputs[record.file].path
+        return id_from(own, path, self._lines_before + record.line)
 
     def _frames(self, file: int) -> Iterator[Frame]:
         shard, corpus = self.plan.shards[self.number], self.job.corpus

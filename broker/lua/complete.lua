@@ -22,17 +22,19 @@ if place == 0 then -- The plan has passed its checks, so the output folder is no
 end
 local is_last = redis.call('HINCRBY', job, 'units_done:' .. place, 1) == stage.units
 
--- Why the failed records so far stop the job, if they do. By default the limit is a share of all
--- its records, so their number is estimated from the shards that are done.
+-- Why the failed records stop the job, if they do. The default limit is a share of all records,
+-- which is known only at the end. Before that, it takes five times the share of their likely number.
 local function too_many(read, failed, bytes)
-  if args.max_errors ~= cjson.null and failed > args.max_errors then
-    return 'more than --max-errors allows'
-  elseif is_last and failed == read then
-    return 'which leaves none'
-  elseif args.max_errors == cjson.null and failed > 100
-    and failed > 0.01 * read * stage.total / math.max(bytes, 1) then
-    return 'over 1% of the corpus'
+  local go_on = ' To go on all the same, run the job again with a higher --max-errors.'
+  if is_last and failed == read then
+    return 'which leaves none', ''
+  elseif args.max_errors ~= cjson.null then
+    return failed > args.max_errors and 'more than --max-errors allows', go_on
+  elseif is_last then
+    return failed > math.max(100, 0.01 * read) and 'which is over 1%', go_on
   end
+  local likely = read * stage.total / math.max(bytes, 1)
+  return failed > math.max(100, 0.05 * likely) and 'well over 1% by the look of it', go_on
 end
 
 if args.records then
@@ -42,12 +44,11 @@ if args.records then
   if args.failure ~= cjson.null then
     redis.call('HSETNX', job, 'failure', args.failure)
   end
-  local why = failed > 0 and too_many(read, failed, bytes)
-  if why then
+  local why, advice = too_many(read, failed, bytes)
+  if why and failed > 0 then
     redis.call('HSET', job, 'error', string.format(
-      '%d of the %d records read so far have failed, %s. One of them: %s ' ..
-      'To go on all the same, run the job again with a higher --max-errors.',
-      failed, read, why, get('failure')))
+      '%d of the %d records read so far have failed, %s. One of them: %s%s',
+      failed, read, why, get('failure'), advice))
     close('failed')
     return reply(true)
   end

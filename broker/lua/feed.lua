@@ -8,6 +8,7 @@ local cursor = 'fed:' .. args.stage .. ':' .. args.number
 for number = tonumber(redis.call('HGET', units, cursor) or args.first), args.through do
   enqueue(number)
   redis.call('HSET', units, cursor, number + 1)
+  redis.call('HDEL', units, 'attempts:' .. args.number) -- It gets on, so it is not what kills.
 end
 if redis.call('ZCARD', queued) >= args.ahead then
   for _, number in ipairs(redis.call('ZRANGE', queued, 0, -1)) do

@@ -25,7 +25,7 @@ _SAFE_CUTS = {
 
 @cache
 def character_classes() -> dict[str, list[range]]:
-    """The code points of "letter", "number" and "space", as tokenizers' regex engine has them."""
+    """The code points that are a "letter", "number", "space" or "unassigned" to tokenizers."""
     classes: dict[str, list[range]] = {}
     table = files("shardmill.tasks.bpe").joinpath("character_classes.txt").read_text("ascii")
     for line in table.splitlines()[1:]:

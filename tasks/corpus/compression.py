@@ -6,6 +6,7 @@ in silence. Parallel compressors write many streams, so that would be a quietly 
 
 import bz2
 import lzma
+import re
 import sys
 from collections.abc import Callable
 from io import RawIOBase
@@ -27,6 +28,12 @@ SUFFIXES = {
     ".zstd": "zstd",
     ".bz2": "bzip2",
     ".xz": "xz",
+}
+SIGNATURES = {
+    ".gz": re.compile(rb"\x1f\x8b\x08"),
+    ".zst": re.compile(rb"\x28\xb5\x2f\xfd"),
+    ".bz2": re.compile(rb"BZh\d1AY&SY"),
+    ".xz": re.compile(rb"\xfd7zXZ\x00"),
 }
 
 _CHUNK = 16 << 10  # Small, because a shard of an archive can end only where a chunk does.

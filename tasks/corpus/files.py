@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from shardmill.broker.errors import JobFailed, UsageError
 from shardmill.broker.wording import some_of
 from shardmill.tasks.corpus.formats import format_of
-from shardmill.tasks.folder import MANIFEST, OWNER, WORK
+from shardmill.tasks.folder import ERRORS, MANIFEST, OWNER, WORK
 from shardmill.tasks.storage import locate
 
 _MARKERS = ("_SUCCESS", "_metadata", "_common_metadata", "__MACOSX")
@@ -58,10 +58,27 @@ def list_files(inputs: Iterable[str], output: str | None, *, any_name: bool = Fa
             raise UsageError(f"No file matches {url}. Name files, folders or globs that exist.")
         files |= usable
         passed_over |= dict.fromkeys(others)
+    # A glob, or the shell, may have picked files out of a job's output folder.
+    for folder in {posixpath.dirname(path) for path in files if "/part-" in path}:
+        if _parts_of(folder) is not None:
+            for name in (ERRORS, MANIFEST):
+                files.pop(f"{folder}/{name}", None)
     for path in files:
         if path != path.encode(errors="replace").decode():
             raise UsageError(f"The name of {path} is not UTF-8. Rename the file.")
     return Listing(list(files.values()), list(passed_over))
+
+
+def _parts_of(url: str) -> list[str] | None:
+    """The parts of the job whose output folder this is, or None for any other folder."""
+    fs, folder = locate(url)
+    if fs.exists(f"{folder}/{OWNER}"):
+        raise UsageError(f"{url} holds the output of a job that is not finished. Finish it first.")
+    with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+        manifest = json.loads(fs.cat_file(f"{folder}/{MANIFEST}"))
+        if "shardmill" in manifest["versions"]:
+            return [name for name in manifest["files"] if name.startswith("part-")]
+    return None
 
 
 class _Walk:
@@ -90,24 +107,12 @@ class _Walk:
         entries = {
             posixpath.basename(e["name"]): e for e in listed if e["name"].rstrip("/") != path
         }
-        if WORK in entries and self._fs.exists(f"{path}/{OWNER}"):
-            raise UsageError(
-                f"{self._scheme}{path} holds the output of a job that is not finished. "
-                "Finish that job first."
-            )
-        if MANIFEST in entries and (parts := self._parts_of(path)) is not None:
+        url = self._scheme + path
+        if {WORK, MANIFEST} & entries.keys() and (parts := _parts_of(url)) is not None:
             if missing := [name for name in parts if name not in entries]:
-                raise UsageError(f"{self._scheme}{path} has lost {some_of(missing)}. Redo its job.")
+                raise UsageError(f"{url} has lost {some_of(missing)}. Run its job anew.")
             return self._entries([entries[name] for name in parts])
         return self._entries(entries.values())
-
-    def _parts_of(self, folder: str) -> list[str] | None:
-        """The parts that a manifest lists, or None if it is not one of ours."""
-        with suppress(ValueError, KeyError, TypeError):
-            manifest = json.loads(self._fs.cat_file(f"{folder}/{MANIFEST}"))
-            if "shardmill" in manifest["versions"]:
-                return [name for name in manifest["files"] if name.startswith("part-")]
-        return None
 
     def _entries(self, entries: Iterable[Info]) -> Iterator[File]:
         for entry in sorted(entries, key=lambda entry: entry["name"]):

@@ -1,7 +1,6 @@
 """A corpus as a job reads it: its files, the options, and which records are chosen."""
 
-from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from hashlib import blake2b
@@ -65,13 +64,14 @@ class Corpus:
         text_field = self.spec.text_field
         return (record_of(index, frame, text_field) for frame in frames)
 
-    def check(self, index: int) -> None:
-        """Raise `BadFile` if reading the file to its end would."""
+    def check(self, index: int, go_on: Callable[[], None] = lambda: None) -> None:
+        """Raise `BadFile` if reading the file to its end would. `go_on` raises to give up."""
         with self.open(index) as source:
             if has_ranges(self.files[index], self.spec):
                 source.bytes_from()  # Damage in its lines fails those alone.
             else:
-                deque(self.frames(source), maxlen=0)
+                for _ in self.frames(source):
+                    go_on()
 
     def limited(self) -> tuple["Corpus", list[int]]:
         """Find where --limit ends. Return that corpus, and the bytes to read of each file."""

@@ -2,6 +2,7 @@
 
 import json
 import re
+from types import NoneType
 from typing import Any, NamedTuple
 
 from pydantic_core import from_json
@@ -21,6 +22,8 @@ Frame = tuple[int, bytes | str | dict[str, Any] | tuple[str]]
 
 MISSING: Any = object()
 
+_AN_ARRAY = "A JSON array starts here. Read it with --input-format json."
+_KINDS = {dict: "an object", list: "a list", bool: "a boolean", NoneType: "null or invalid Unicode"}
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -31,6 +34,8 @@ class Record(NamedTuple):
     line: int
     text: str
     fields: dict[str, Any]
+    #: Of all its fields, roughly.
+    size: int
 
 
 class Failure(NamedTuple):
@@ -64,18 +69,34 @@ def undecodable(line: int, encoding: str) -> Frame:
 def record_of(file: int, frame: Frame, text_field: str) -> Record | Failure:
     line, content = frame
     if isinstance(content, str):
-        return Record(file, line, content, {text_field: content})
+        return Record(file, line, content, {text_field: content}, len(content))
     fields = _parse(content) if isinstance(content, bytes) else content
     if isinstance(fields, tuple):
         return Failure(file, line, fields[0], {})
     text = field_of(fields, text_field)
     if isinstance(text, str):
-        return Record(file, line, text, fields)
+        return Record(file, line, text, fields, size_of(content))
     if text is MISSING:
         reason = f'There is no field "{text_field}". Its fields: {names_of(fields)}.'
     else:
-        reason = f'The field "{text_field}" is not valid text.'
+        reason = f'The field "{text_field}" is {_KINDS.get(type(text), "a number")}, and not text.'
     return Failure(file, line, reason, fields)
+
+
+def id_from(own: Any, path: str, line: int | None) -> Any:
+    """A record's own id, or else its place."""
+    if own is not None:
+        return own
+    return f"{path}:{line}" if line else path
+
+
+def size_of(content: object) -> int:
+    """Roughly the memory that a frame's content stands for."""
+    if isinstance(content, bytes | str):
+        return len(content)
+    if isinstance(content, dict):
+        content = list(content.values())
+    return 8 + sum(map(size_of, content)) if isinstance(content, list) else 8
 
 
 def field_of(fields: dict[str, Any], name: str) -> Any:
@@ -105,7 +126,7 @@ def _parse(data: bytes) -> dict[str, Any] | tuple[str]:
         fields = from_json(data, cache_strings="keys")
     except ValueError:
         return _parse_with_care(data)
-    return fields if isinstance(fields, dict) else ("The record is not a JSON object.",)
+    return _as_object(fields)
 
 
 def _parse_with_care(data: bytes) -> dict[str, Any] | tuple[str]:
@@ -118,11 +139,17 @@ def _parse_with_care(data: bytes) -> dict[str, Any] | tuple[str]:
         if error.msg == "Extra data" and data.count(b"}\r{"):
             return ("Its lines end with CR alone. Save the file with LF or CRLF.",)
         if data.strip() == b"[":
-            return ("A JSON array starts here. Read it with --input-format json.",)
+            return (_AN_ARRAY,)
         return (f"Invalid JSON: {error.msg.removesuffix(' at')} at character {error.pos + 1}.",)
     except (RecursionError, ValueError):
         return ("Invalid JSON: it is nested too deeply, or holds an overlong number.",)
-    return fields if isinstance(fields, dict) else ("The record is not a JSON object.",)
+    return _as_object(fields)
+
+
+def _as_object(value: Any) -> dict[str, Any] | tuple[str]:
+    if isinstance(value, list) and value and isinstance(value[0], dict):
+        return (_AN_ARRAY,)
+    return value if isinstance(value, dict) else ("The record is not a JSON object.",)
 
 
 def _without_surrogates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

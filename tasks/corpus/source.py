@@ -7,13 +7,17 @@ from typing import Any, BinaryIO
 
 from shardmill.broker.specs import Spec
 from shardmill.tasks.corpus import records
-from shardmill.tasks.corpus.compression import Decompressed
+from shardmill.tasks.corpus.compression import SIGNATURES, SUFFIXES, Decompressed
 from shardmill.tasks.corpus.records import UNDECODABLE, MisreadFile
 
 #: Finds a place where a text may be cut in two without changing a job's result.
 CutFinder = Callable[[str], int | None]
 
 _BUFFER = 64 << 10
+_BOMS = {
+    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
+    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
+}
 
 codecs.register_error("shardmill.mark", lambda error: (UNDECODABLE, getattr(error, "end", 0)))
 
@@ -48,9 +52,9 @@ class Source(RawIOBase):
         content: RawIOBase = self
         if self.compression:
             content = Decompressed(self.read, self.compression, self.path)
-        stream = BufferedReader(content, _BUFFER)
-        if start == 0 and self.spec.encoding == "utf-8":
-            self._check_bom(stream.peek(4))
+        stream: BufferedReader = BufferedReader(content, _BUFFER)
+        if start == 0:
+            self._check_start(stream.peek(10))
         return stream
 
     def text(self) -> TextIOWrapper:
@@ -61,11 +65,20 @@ class Source(RawIOBase):
     def close(self) -> None:
         """The streams above close their source when they are dropped. Its opener does that."""
 
-    def _check_bom(self, head: bytes) -> None:
-        for encoding in ("utf-32", "utf-16"):
-            if head.startswith(tuple("\ufeff".encode(encoding + end) for end in ("-le", "-be"))):
-                problem = f"is in {encoding.upper()}"
-                raise MisreadFile(self.path, problem, f"Read it with --encoding {encoding}")
+    def _check_start(self, head: bytes) -> None:
+        """Name the cause where the first bytes show that every record would be garbage."""
+        for suffix, signature in SIGNATURES.items():
+            if signature.match(head):
+                problem = f"holds {SUFFIXES[suffix]} data"
+                raise MisreadFile(self.path, problem, f"Unpack it, or end its name with {suffix}")
+        given = self.spec.encoding
+        marked = next((name for name, boms in _BOMS.items() if head.startswith(boms)), None)
+        if marked and not given.startswith(marked):
+            problem = f"is in {marked.upper()}"
+            raise MisreadFile(self.path, problem, f"Read it with --encoding {marked}")
+        if head and given in _BOMS and not marked:
+            problem = f"does not start as {given.upper()} does"
+            raise MisreadFile(self.path, problem, f"Give another --encoding, such as {given}-le")
 
 
 def lines_of(text: TextIOWrapper) -> Iterator[str | None]:

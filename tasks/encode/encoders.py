@@ -2,10 +2,9 @@
 
 import json
 import re
-import unicodedata
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
+from unicodedata import is_normalized
 
 import gigatoken
 import numpy as np
@@ -49,18 +48,29 @@ def encoder_for(model: bytes, *, is_classic: bool) -> Encoder:
 
 
 def _with_gigatoken(config: dict[str, Any], reference: Encoder) -> Encoder | None:
-    """The two libraries normalize by different versions of Unicode, so gigatoken never does."""
+    """gigatoken knows a newer Unicode than tokenizers. Where that could matter, it is not asked."""
     normalizer = config.get("normalizer") or {"normalizers": []}
     steps = {step["type"] for step in normalizer.get("normalizers", [normalizer])}
-    with suppress(RuntimeError):  # It does not know this kind of tokenizer.
-        if steps == {"NFC"}:
-            fast = _Gigatoken({**config, "normalizer": None})
-            return lambda text: (fast if unicodedata.is_normalized("NFC", text) else reference)(
-                text
-            )
-        if steps <= {"Prepend", "Replace"}:
-            return _Gigatoken(config)
-    return None
+    is_nfc = steps == {"NFC"}
+    if not (is_nfc or steps <= {"Prepend", "Replace"}):
+        return None
+    try:
+        fast = _Gigatoken({**config, "normalizer": None} if is_nfc else config)
+    except RuntimeError:  # It does not know this kind of tokenizer.
+        return None
+    is_disputed = np.zeros(0x110000, np.bool_)
+    is_disputed[ord("ʕ")] = True  # No longer lower case since Unicode 17.
+    for run in character_classes()["unassigned"]:
+        is_disputed[run.start : run.stop] = True
+
+    def encode(text: str) -> NDArray[np.uint32]:
+        if not text.isascii():
+            codes = np.frombuffer(text.encode("utf-32-le"), "<u4")
+            if is_disputed.take(codes).any() or (is_nfc and not is_normalized("NFC", text)):
+                return reference(text)
+        return fast(text)
+
+    return encode
 
 
 def _with_tokenizers(config: dict[str, Any]) -> Encoder:

@@ -13,7 +13,7 @@ from typing import BinaryIO
 from shardmill.broker.questions import EstimateQuestion, Measurement
 from shardmill.broker.specs import RecordSpec
 from shardmill.tasks.corpus.reading import Corpus
-from shardmill.tasks.corpus.records import BadFile, Failure, Record
+from shardmill.tasks.corpus.records import BadFile, Failure, Record, id_from
 from shardmill.tasks.corpus.shards import has_ranges, packing_of
 from shardmill.tasks.documents import Plan
 from shardmill.tasks.kinds import Preparation
@@ -58,6 +58,7 @@ def measure(question: EstimateQuestion) -> Measurement:
             shards=total.shards,
             sampled=total.sampled + part.rows + failed,
             records=total.records + scale * (part.rows + failed),
+            failed=total.failed + scale * failed,
             output_bytes=total.output_bytes + scale * output,
             work_seconds=total.work_seconds + scale * seconds,
             took_seconds=total.took_seconds + seconds,
@@ -95,8 +96,8 @@ class _Window:
             start = 0
 
     def id_of(self, record: Record) -> object:
-        own = self._corpus.own_id(record)
-        return f"{self._corpus.files[record.file].path}:{record.line}" if own is None else own
+        path = self._corpus.files[record.file].path
+        return id_from(self._corpus.own_id(record), path, record.line)
 
     def _items_of(self, file: int, start: int) -> Iterator[Record | Failure]:
         corpus = self._corpus

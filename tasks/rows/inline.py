@@ -10,7 +10,7 @@ from shardmill.broker.jobs import FailedRecord
 from shardmill.broker.questions import RunAnswer, RunQuestion
 from shardmill.broker.specs import SPECS, RecordSpec
 from shardmill.tasks.corpus.reading import Corpus
-from shardmill.tasks.corpus.records import BadFile, Failure, Record
+from shardmill.tasks.corpus.records import BadFile, Failure, Record, id_from
 from shardmill.tasks.corpus.source import Source
 from shardmill.tasks.rows.kind import record_kind_of, write_rows
 from shardmill.tasks.rows.parts import JsonlPart
@@ -33,8 +33,7 @@ def run_inline(question: RunQuestion) -> RunAnswer:
         return corpus.items(0, islice(corpus.chosen(0, corpus.frames(source)), spec.limit))
 
     def id_of(item: Record | Failure) -> Any:
-        own = corpus.own_id(item)
-        return f"{_SOURCE}:{item.line}" if own is None else own
+        return id_from(corpus.own_id(item), _SOURCE, item.line)
 
     try:
         with JsonlPart(lambda suffix: rows, spec, {}) as part:

@@ -14,7 +14,7 @@ from shardmill.tasks.corpus.shards import Shard
 from shardmill.tasks.documents import Receipt
 from shardmill.tasks.folder import MODEL
 from shardmill.tasks.kinds import Kind, Preparation, kind_of, reading_stage
-from shardmill.tasks.rows.parts import JsonlPart, Part, columns_of, part_name
+from shardmill.tasks.rows.parts import DoesNotFit, JsonlPart, Part, columns_of, part_name
 from shardmill.tasks.unit import Facts, Unit
 
 RecordSpecT = TypeVar("RecordSpecT", bound=RecordSpec[Any])
@@ -22,7 +22,7 @@ RecordSpecT = TypeVar("RecordSpecT", bound=RecordSpec[Any])
 #: Gives each record's row, without its id. It may raise for a record that it cannot take.
 Function = Callable[[Sequence[Record]], Sequence[dict[str, Any]]]
 
-_BATCH_RECORDS, _BATCH_CHARACTERS = 1024, 1 << 19
+_BATCH_RECORDS, _BATCH_SIZE = 1024, 1 << 19
 _HOPELESS = 100  # A job stops if this many first records fail for one reason.
 
 
@@ -91,7 +91,7 @@ class RecordKind(Kind[RecordSpecT]):
                 unit.fail(failure)
                 if unit.number == 0 and not part.rows and unit.spec.max_errors is None:
                     reasons[failure.reason] += 1
-                    _check_hope(reasons)
+                    _stop_if_all_alike(reasons)
         return part.facts()
 
 
@@ -113,20 +113,20 @@ def write_rows(
                 try:
                     part.add(id_of(item) if part.has_ids else None, _kept(item, part.spec), result)
                     continue
-                except ValueError as error:
+                except DoesNotFit as error:
                     result = error
             yield Failure(item.file, item.line, _reason_of(result), item.fields)
 
 
 def _batches(items: Iterable[Record | Failure]) -> Iterator[list[Record | Failure]]:
     batch: list[Record | Failure] = []
-    characters = 0
+    size = 0
     for item in items:
         batch.append(item)
-        characters += len(item.text) if isinstance(item, Record) else _BATCH_CHARACTERS // 16
-        if len(batch) == _BATCH_RECORDS or characters >= _BATCH_CHARACTERS:
+        size += item.size if isinstance(item, Record) else _BATCH_SIZE // 16
+        if len(batch) == _BATCH_RECORDS or size >= _BATCH_SIZE:
             yield batch
-            batch, characters = [], 0
+            batch, size = [], 0
     yield batch
 
 
@@ -148,10 +148,14 @@ def _kept(record: Record, spec: RecordSpec[Any]) -> dict[str, Any]:
 
 
 def _reason_of(error: Exception) -> str:
-    return str(error) if type(error) is ValueError else f"{type(error).__name__}: {error}"
+    return (
+        str(error)
+        if type(error) in (ValueError, DoesNotFit)
+        else f"{type(error).__name__}: {error}"
+    )
 
 
-def _check_hope(reasons: Counter[str]) -> None:
+def _stop_if_all_alike(reasons: Counter[str]) -> None:
     if len(reasons) == 1 and reasons.total() > _HOPELESS:
         raise JobFailed(
             f"The first {_HOPELESS} records all failed: {next(iter(reasons))} "

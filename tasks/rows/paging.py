@@ -1,13 +1,13 @@
 """Hand a job's rows or errors to its client, a page at a time and while the job still runs."""
 
+from bisect import bisect_left
 from datetime import datetime
-from functools import lru_cache
 from itertools import takewhile
 from typing import BinaryIO
 
 from shardmill.broker.errors import JobFailed
 from shardmill.broker.questions import ErrorsQuestion, Page, RowsQuestion
-from shardmill.tasks.documents import Manifest, Plan, Receipt
+from shardmill.tasks.documents import Plan, Receipt
 from shardmill.tasks.finishing import manifest_of, open_job, write_errors
 from shardmill.tasks.folder import ERRORS, PLAN, WORK, OutputFolder, work_file
 
@@ -18,10 +18,12 @@ def page_of_rows(question: RowsQuestion) -> Page:
     """The cursor is a shard's number, and a byte or a row group of its part."""
     folder, (number, offset) = OutputFolder(question.output, question.job_id), question.cursor
     if question.is_done:
-        files = _finished(question.output, question.started).files
-        name = next((name for name in files if _number_of(name) >= number), None)
-        if name is None:
+        if not (manifest := manifest_of(folder, question.started)):
+            raise _replaced(folder)
+        place = bisect_left(manifest.files, number, key=_number_of)
+        if place == len(manifest.files):
             return Page(lines="", cursor=None)
+        name = manifest.files[place]
         number = _number_of(name)
     else:
         try:
@@ -73,16 +75,13 @@ def _number_of(part: str) -> int:
     return int(part.removeprefix("part-").partition(".")[0])
 
 
-@lru_cache(maxsize=8)
-def _finished(output: str, started: datetime) -> Manifest:
-    if manifest := manifest_of(OutputFolder(output, run=""), started):
-        return manifest
-    raise JobFailed(f"This job's output in {output} has been removed or replaced.")
-
-
 def _check_not_replaced(folder: OutputFolder, started: datetime) -> None:
     """The page is this job's if the folder still is, now that it has been read."""
     if folder.is_ours() or manifest_of(folder, started):
         return
     if not (folder.has(PLAN) and folder.load(PLAN, Plan).started == started):
-        raise JobFailed(f"This job's output in {folder.url} has been removed or replaced.")
+        raise _replaced(folder)
+
+
+def _replaced(folder: OutputFolder) -> JobFailed:
+    return JobFailed(f"This job's output in {folder.url} has been removed or replaced.")

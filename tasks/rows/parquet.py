@@ -8,9 +8,9 @@ from typing import Any, BinaryIO, Union, get_args, get_origin
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import BaseModel
-from pydantic_core import from_json, to_json
+from pydantic_core import from_json
 
-from shardmill.tasks.rows.parts import Part
+from shardmill.tasks.rows.parts import DoesNotFit, Part, as_json
 
 _ROW_GROUP_BYTES = 16 << 20
 _ROWS_PER_BATCH = 128
@@ -70,12 +70,12 @@ def read_row_group(file: BinaryIO, group: int) -> tuple[bytes, bool]:
     """A row group as JSON lines, and whether it is the part's last."""
     part = pq.ParquetFile(file)
     table = part.read_row_group(group, use_threads=False)
-    as_json = [field.name for field in table.schema if field.type == _TYPES["json"]]
+    json_columns = [field.name for field in table.schema if field.type == _TYPES["json"]]
 
     def lines() -> Iterator[bytes]:
         for row in table.to_pylist():
-            row |= {name: from_json(row[name]) for name in as_json if row[name] is not None}
-            yield to_json(row, inf_nan_mode="null") + b"\n"
+            row |= {name: from_json(row[name]) for name in json_columns if row[name] is not None}
+            yield as_json(row) + b"\n"
 
     return b"".join(lines()), group + 1 == part.num_row_groups
 
@@ -85,10 +85,10 @@ def _cell(name: str, value: Any, kind: str) -> Any:
     if value is None or (found == kind and (kind != "int" or -(2**63) <= value < 2**63)):
         return value
     if kind == "json":
-        return to_json(value, inf_nan_mode="null").decode()
+        return as_json(value).decode()
     if (found, kind) == ("int", "float") and abs(value) <= 2**53:
         return float(value)
-    raise ValueError(
+    raise DoesNotFit(
         f'Its "{name}" does not fit a Parquet column of {kind}, as the first records have it. '
         "--format jsonl takes any."
     )

@@ -17,6 +17,10 @@ def part_name(number: int, suffix: str) -> str:
     return f"part-{number:08}.{suffix}"
 
 
+class DoesNotFit(Exception):
+    """The format cannot hold this row."""
+
+
 class Part(ABC):
     suffixes: ClassVar[Sequence[str]]
     has_ids: ClassVar[bool] = True
@@ -36,7 +40,7 @@ class Part(ABC):
             self.close()
 
     def add(self, record_id: Any, kept: dict[str, Any], result: dict[str, Any]) -> None:
-        """Raises `ValueError`, and writes nothing, if the row does not fit the format."""
+        """Raises `DoesNotFit`, and writes nothing, if the row does not fit the format."""
         self.write({"id": record_id, **kept}, result)
         self.rows += 1
 
@@ -55,13 +59,20 @@ class JsonlPart(Part):
 
     def write(self, copied: dict[str, Any], result: dict[str, Any]) -> None:
         # The first takes any number that JSON can hold, and the second NumPy's arrays, quickly.
-        head = to_json(copied, inf_nan_mode="null")
+        head = as_json(copied)
         tail = orjson.dumps(result, option=orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE)
         self._file.write(b"%b,%b" % (head[:-1], tail[1:]))
 
     @cached_property
     def _file(self) -> BinaryIO:
         return self.create("jsonl")
+
+
+def as_json(value: Any) -> bytes:
+    try:
+        return to_json(value, inf_nan_mode="null")
+    except ValueError as error:
+        raise DoesNotFit("Its id or a kept field is nested too deeply to be written.") from error
 
 
 def columns_of(spec: RecordSpec[Any], first_records: Sequence[Record]) -> dict[str, str]:

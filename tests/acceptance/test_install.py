@@ -31,17 +31,19 @@ def test_from_a_wheel_and_from_a_git_url(tmp_path, corpus):
     def train(out):
         return run(venv / "bin/shardmill", "train-bpe", corpus, "-o", out, cwd=tmp_path)
 
-    pins = ["--no-compile", "-c", ROOT / "constraints.txt"]
+    quick = ["--no-compile"]  # No constraints: users get the newest versions that we allow.
     pip("wheel", "--no-deps", source)
     [wheel] = tmp_path.glob("*.whl")
-    pip("install", *pins, wheel)
+    pip("install", *quick, wheel)
     assert 'pip install "shardmill[bpe]"' in train("base").stderr
 
-    pip("install", *pins, f"{wheel}[bpe]")
+    pip("install", *quick, f"{wheel}[bpe]")
     assert train("wheel").returncode == 0
+    encoded = run(venv / "bin/shardmill", "encode", "--tokenizer=wheel", "--text=a", cwd=tmp_path)
+    assert encoded.stdout == '{"id":"-:1","ids":[65]}\n', encoded.stderr
 
     pip("uninstall", "-y", "shardmill")
-    pip("install", *pins, f"shardmill[bpe] @ git+file://localhost{source}")
+    pip("install", *quick, f"shardmill[bpe] @ git+file://localhost{source}")
     assert train("git").returncode == 0
     results = [(tmp_path / out / "tokenizer.json").read_bytes() for out in ("wheel", "git")]
     assert results[0] == results[1]

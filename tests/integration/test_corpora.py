@@ -178,6 +178,12 @@ def test_a_jobs_output_as_input_means_its_parts(encode, clean, tmp_path, out, ou
     assert list(again.results()) == clean[1]
     assert (again.wait().records.failed, again.wait().warnings) == (0, [])
 
+    assert (
+        encode(list(out.iterdir()), tmp_path / "by name").wait(60).records == again.wait().records
+    )
+    with pytest.raises(UsageError, match="its own input"):
+        encode(list(out.glob("part-*")), overwrite=True).wait(60)
+
     (out / "manifest.json").unlink()
     (out / "_work").mkdir()
     (out / "_work/owner").write_text("running")
@@ -200,7 +206,7 @@ class TestTooManyErrors:
 
     def test_more_stop_the_job_which_a_higher_limit_resumes(self, encode, tmp_path):
         job = encode(self.source(tmp_path, 5))
-        with pytest.raises(JobFailed, match=r'over 1% .* no field "text".*--max-errors'):
+        with pytest.raises(JobFailed, match=r'over 1%.* no field "text".*--max-errors'):
             job.wait(60)
         assert next(job.errors()).line == 2
         again = encode(tmp_path / "a.jsonl", max_errors=300)

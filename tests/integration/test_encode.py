@@ -2,6 +2,7 @@ import json
 import shutil
 import struct
 import unicodedata
+from itertools import product
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -15,6 +16,9 @@ from harness import corpora
 from harness.corpora import contents
 from shardmill.client import Encode, EncodeRow, JobFailed, RecordFailed, TrainBpe, UsageError
 from shardmill.tasks.bpe import plain
+from shardmill.tasks.bpe.alphabets import Bytes
+from shardmill.tasks.bpe.export import files_of
+from shardmill.tasks.bpe.vocabulary import Vocabulary
 from shardmill.tasks.encode import encoders
 
 TEXTS = [*corpora.texts(300, seed=1), "", "a<|endoftext|>b"]
@@ -76,14 +80,34 @@ def ours(request, mill, tmp_path_factory):
     model = (folder / "out/tokenizer.json").read_bytes()
     tokenizer = Tokenizer.from_buffer(model)
     tokenizer.encode_special_tokens = True
-    return encoders.encoder_for(model, is_classic=False), tokenizer
+    encode = encoders.encoder_for(model, is_classic=False)
+    assert "gigatoken" in encode.__qualname__
+    return encode, tokenizer
 
 
 @given(st.lists(st.text() | st.text("'sſ1 \r\n.é") | st.sampled_from(TEXTS)).map("".join))
 def test_our_tokenizers_go_through_gigatoken_with_the_same_ids(ours, text):
     encode, tokenizer = ours
-    assert isinstance(encode, encoders._Gigatoken)
     assert encode(text).tolist() == tokenizer.encode(text).ids
+
+
+@pytest.mark.parametrize("pretokenizer", ["gpt2", "gpt4"])
+def test_every_code_point_is_cut_where_tokenizers_cuts_it(pretokenizer):
+    # With these merges the ids show whether a character joins the letter or the digit before it.
+    spec, alphabet = TrainBpe(pretokenizer=pretokenizer), Bytes()
+    vocabulary = Vocabulary(spec, ())
+    for left, right in product(alphabet.symbols("a1"), range(1, 257)):
+        vocabulary.add_merge((left,), (right,))
+    model = files_of(spec, vocabulary.ids, vocabulary.merges)["tokenizer.json"]
+    encode, expected = (
+        encoders.encoder_for(model.encode(), is_classic=False),
+        Tokenizer.from_str(model),
+    )
+    assert "gigatoken" in encode.__qualname__
+    codes = [*range(0xD800), *range(0xE000, 0x34000), *range(0xE0000, 0xE0200), 0x10FFFD]
+    texts = [f"a{chr(code)} 1{chr(code)}" for code in codes]
+    for text, encoding in zip(texts, expected.encode_batch_fast(texts), strict=True):
+        assert encode(text).tolist() == encoding.ids
 
 
 @pytest.mark.parametrize("normalizer", [normalizers.NFC(), normalizers.NFKC()])
@@ -200,6 +224,25 @@ def test_resuming_with_a_changed_tokenizer_is_refused(mill, tokenizer, source, t
     with pytest.raises(UsageError, match="unfinished job, but the tokenizer has changed"):
         mill.submit(Encode(tokenizer=copy), source, output=out).wait(60)
     assert contents(out) == before
+
+
+@pytest.mark.parametrize("harm", ["another model", "a lost part"])
+def test_a_resume_does_not_trust_what_happened_meanwhile(mill, tokenizer, source, out, harm):
+    with source.open("ab") as file:
+        file.write(b"broken")
+    with pytest.raises(JobFailed):
+        spec = Encode(tokenizer=tokenizer, max_errors=0, shard_size="9kB")
+        mill.submit(spec, source, output=out).wait(60)
+    if harm == "another model":
+        (out / "_work/model").write_text("left by an overwrite that was killed")
+        for receipt in out.glob("_work/encode-*.done"):
+            receipt.unlink()
+        rows = mill.submit(Encode(tokenizer=tokenizer), source, output=out).results()
+        assert [row.ids for row in rows] == reference(tokenizer / "tokenizer.json", TEXTS)
+    else:
+        (out / "part-00000000.jsonl").unlink()
+        with pytest.raises(JobFailed, match="has lost part-00000000"):
+            mill.submit(Encode(tokenizer=tokenizer), source, output=out).wait(60)
 
 
 def test_the_rows_of_a_job_that_was_replaced_are_not_anothers(mill, tokenizer, source, out):

@@ -74,6 +74,7 @@ def test_everyday_variants_give_the_clean_files_records(folder, name, change, op
         b"News of the week, as exported\n\n" + as_csv(RECORDS, ";"),
         b"News,,\n,,\n" + as_csv(RECORDS) + b",\n,,\n",
         b"News, with a comma\n" + as_csv(RECORDS),
+        b"Reviews, text, 2020\n" + as_csv(RECORDS),
         b"sep=;\n" + as_csv(RECORDS, ";"),
         as_csv(RECORDS).replace(b"\n", b"\r"),
         as_csv(RECORDS[:3]) + BOM + as_csv(RECORDS[3:]),
@@ -89,6 +90,13 @@ def test_tables_as_spreadsheets_save_them(folder, data):
         ("a.csv", b'text\na, b\n""\n\n"c\nd"\n', ["a, b", "", "c\nd"]),
         ("a.csv", b'id,text\n1,"open\n2,b\n3,"c"\n', [2, "b", "c"]),
         ("a.csv", b"id,text\n1,a,extra\n2\n3,\xff\n4,d\n", [2, 3, 4, "d"]),
+        ("a.csv", b'text\na\n"Hi" she said\nb\n', ["a", 3, "b"]),
+        ("a.tsv", b'id\ttext\n1\t"So\n2\t"b"\n3\ta 5"\n', ['"So', '"b"', 'a 5"']),
+        (
+            "a.tsv",
+            b'id\ttext\n1\t"if:\n\tx"\n2\t"a ""b"""\n3\t"""c"""',
+            ["if:\n\tx", 'a "b"', '"c"'],
+        ),
         ("a.csv", b'id, text\n1, a\n2, "b, c"\n', ["a", "b, c"]),
         ("a.tsv", b'id\ttext\n1\t"Hi," I said\n2\t"open\n3\tc\n', ['"Hi," I said', '"open', "c"]),
         ("a.json", b'{"text": "a"}\n{oops\n{"text": "b"}\n', ["a", 2, "b"]),
@@ -109,6 +117,7 @@ def test_a_bad_record_fails_alone_and_an_odd_one_does_not(folder, name, data, ex
         ("a.csv", b"id,text,text\n1,a,b\n", "more than one column"),
         ("a.parquet", as_parquet([{"body": "a"}]), "Its columns: body"),
         ("a.txt", "a".encode("utf-16"), "--encoding utf-16"),
+        *(("a.jsonl", pack(b"{}"), f"name with {end}") for end, pack in COMPRESSORS.items() if end),
     ],
 )
 def test_a_file_that_does_not_fit_the_options_names_the_cause(folder, name, data, says):
@@ -120,6 +129,16 @@ def test_a_file_that_does_not_fit_the_options_names_the_cause(folder, name, data
 def test_a_dotted_path_leads_into_objects_and_lists(folder, name):
     path = write(folder / f"a.{name}", [{"turns": [{"say": "a"}, {"say": "b"}]}])
     assert texts_of(read(path, text_field="turns.1.say")) == ["b"]
+
+
+def test_a_wrong_encoding_is_named(folder):
+    with pytest.raises(MisreadFile, match="does not start as UTF-16"):
+        read(folder / "a.csv", b"text\na\n", encoding="utf-16")
+
+
+def test_bytes_in_parquet_are_text_only_in_the_texts_column(folder):
+    [record] = read(write(folder / "a.parquet", [{"id": b"\xff\x00", "text": "é".encode()}]))
+    assert record.fields == {"id": "ff00", "text": "é"}
 
 
 def test_parquet_with_invalid_text_or_with_gzip_only_in_its_name(folder):

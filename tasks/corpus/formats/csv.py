@@ -4,19 +4,20 @@ The header is the first row that names the text's column, with any of the usual 
 """
 
 import csv
-from collections import deque
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 
-from shardmill.tasks.corpus import records
 from shardmill.tasks.corpus.columns import match_columns, no_such_column
-from shardmill.tasks.corpus.records import UNDECODABLE, BadFile, Frame, too_large, undecodable
-from shardmill.tasks.corpus.source import Source, lines_of
+from shardmill.tasks.corpus.records import UNDECODABLE, Frame, too_large, undecodable
+from shardmill.tasks.corpus.source import Source
+from shardmill.tasks.corpus.table_lines import TableLines, TooLarge
 
 _SEPARATORS = ",;\t|"
 _NO_SEPARATOR = "\udcfe"  # For a table of one column. No decoded text holds it.
 _MAX_TITLE_LINES = 50
+_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 
 #: Its cells, or why it is broken, or None if it is too large.
 _Row = list[str] | tuple[str] | None
@@ -24,14 +25,22 @@ _Row = list[str] | tuple[str] | None
 
 def frames(source: Source) -> Iterator[Frame]:
     csv.field_size_limit(2**31 - 1)
-    lines = _Lines(source)
+    lines = TableLines(source)
     if not (found := _find_header(lines, source)):
         return
     header, separator = found
     columns = match_columns(header, source)
     # Where a space follows the header's separators, it belongs to the rows' too.
     is_spaced = f"{separator} " in (lines.row[-1] or "")
-    for number, row in _rows(lines, separator, is_spaced, len(header)):
+    is_unquoted = separator == "\t" and _looks_unquoted(lines.peek(), len(header))
+    reader = csv.reader(
+        lines,
+        delimiter=separator,
+        quoting=csv.QUOTE_NONE if is_unquoted else csv.QUOTE_MINIMAL,
+        skipinitialspace=is_spaced,
+        strict=True,
+    )
+    for number, row in _rows(reader, lines, separator, len(header)):
         if row is None:
             yield too_large(number)
         elif isinstance(row, tuple):
@@ -48,54 +57,10 @@ def frames(source: Source) -> Iterator[Frame]:
             yield number, {name: row[column] for name, column in columns.items()}
 
 
-class _TooLarge(Exception):
-    pass
-
-
-class _Lines:
-    """The file's lines. All but the first of a row's can be put back, if the row is broken."""
-
-    def __init__(self, source: Source) -> None:
-        self._source, self._unread = source, lines_of(source.text())
-        self._put_back: deque[str | None] = deque()
-        self._credit = 1 << 20
-        self.number = 0
-        self.start_row()
-
-    def start_row(self) -> None:
-        self.row: list[str | None] = []
-        self._size = 0
-
-    def __iter__(self) -> "_Lines":
-        return self
-
-    def __next__(self) -> str:
-        if self._put_back:
-            line = self._put_back.popleft()
-        else:
-            line = next(self._unread)
-            self._credit += 4 * len(line or "")
-        self.number += 1
-        self.row.append(line)
-        self._size += len(line or "")
-        if line is None or self._size > records.MAX_RECORD_SIZE:
-            raise _TooLarge
-        return line
-
-    def rewind_to_second_line(self) -> None:
-        self._credit -= sum(len(line or "") for line in self.row[1:])
-        if self._credit < 0:  # Else a file could be made to take quadratic time.
-            raise self.bad_file(f"has too many stray quotes, up to line {self.number}")
-        self._put_back.extendleft(reversed(self.row[1:]))
-        self.number -= len(self.row) - 1
-
-    def bad_file(self, problem: str) -> BadFile:
-        return BadFile(self._source.path, problem)
-
-
-def _rows(lines: _Lines, separator: str, is_spaced: bool, width: int) -> Iterator[tuple[int, _Row]]:
+def _rows(
+    reader: Iterator[list[str]], lines: TableLines, separator: str, width: int
+) -> Iterator[tuple[int, _Row]]:
     """Each row with its first line. A stray quote costs its own line, not those that follow."""
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=is_spaced, strict=True)
     while True:
         lines.start_row()
         number = lines.number + 1
@@ -107,9 +72,9 @@ def _rows(lines: _Lines, separator: str, is_spaced: bool, width: int) -> Iterato
                 yield number, row
                 continue
             reason = "A quoted cell is not closed where its row ends."
-        except csv.Error as error:
-            reason = f"The row's quotes do not match ({error})."
-        except _TooLarge:
+        except csv.Error:
+            reason = "The row's quotes do not match."
+        except TooLarge:
             if len(lines.row) == 1:
                 yield number, None
                 continue
@@ -117,21 +82,32 @@ def _rows(lines: _Lines, separator: str, is_spaced: bool, width: int) -> Iterato
             raise lines.bad_file(f"has a quoted cell that does not end, at line {number}") from None
         first = lines.row[0]
         lines.rewind_to_second_line()
-        # Scripts write TSV without quoting, so there a quote can be just a character.
+        # An unquoted TSV need not show that in its first lines.
         cells = (first or "").removesuffix("\n").split("\t")
         yield number, cells if first and separator == "\t" and len(cells) == width else (reason,)
 
 
-def _find_header(lines: _Lines, source: Source) -> tuple[list[str], str] | None:
+def _looks_unquoted(sample: list[str], width: int) -> bool:
+    """Scripts write TSV with a row a line, and quotes as they come. Spreadsheets double them."""
+    rows = [line.removesuffix("\n").split("\t") for line in sample if line.strip()]
+    with_quotes = [cell for row in rows for cell in row if '"' in cell]
+    quoted = list(filter(_QUOTED.fullmatch, with_quotes))
+    loose, doubled = len(with_quotes) - len(quoted), sum('""' in cell[1:-1] for cell in quoted)
+    return len(rows) > 2 and all(len(row) == width for row in rows) and loose > doubled
+
+
+def _find_header(lines: TableLines, source: Source) -> tuple[list[str], str] | None:
     """The header's names and its separator, or None for an empty file."""
     wanted = source.spec.text_field.casefold()
     seen: list[list[str]] = []
     width_above = 0  # A title is narrower than its table, or an empty row parts the two.
-    with suppress(_TooLarge):
+    with suppress(TooLarge):
         for line in islice(lines, _MAX_TITLE_LINES):
-            for separator in [each for each in _SEPARATORS if each in line] or [_NO_SEPARATOR]:
-                names = _names(line, separator)
-                if wanted in map(str.casefold, names) and width_above < max(_filled(names), 2):
+            names, separator = _as_header(line, wanted)
+            if names and width_above < max(_filled(names), 2):
+                # "Reviews, text, 2020" is a title if the next line can be the header too.
+                is_title = f"{separator} " in line and _is_title(lines.peek(), wanted)
+                if not is_title:
                     return names, separator
             # In prose a space follows the comma.
             cells = max((_names(line.replace(f"{s} ", " "), s) for s in _SEPARATORS), key=_filled)
@@ -142,6 +118,21 @@ def _find_header(lines: _Lines, source: Source) -> tuple[list[str], str] | None:
         likely = next((cells for cells in seen if _filled(cells) > 1), seen[0] if seen else [])
         raise no_such_column(source, source.spec.text_field, likely)
     return None
+
+
+def _as_header(line: str, wanted: str) -> tuple[list[str], str]:
+    """The line's names and their separator, if the wanted one is among them."""
+    for separator in [each for each in _SEPARATORS if each in line] or [_NO_SEPARATOR]:
+        names = _names(line, separator)
+        if wanted in map(str.casefold, names):
+            return names, separator
+    return [], ""
+
+
+def _is_title(following: list[str], wanted: str) -> bool:
+    line = next(filter(str.strip, following), "")
+    names, separator = _as_header(line, wanted)
+    return bool(names) and f"{separator} " not in line
 
 
 def _names(line: str, separator: str) -> list[str]:

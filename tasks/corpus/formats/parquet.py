@@ -35,9 +35,10 @@ def _frames(stream: IO[bytes], source: Source) -> Iterator[Frame]:
         )
         header = file.schema_arrow.names
         columns = {name: header[index] for name, index in match_columns(header, source).items()}
+        text_names = source.spec.text_field, source.spec.text_field.partition(".")[0]
         number, total = 0, file.metadata.num_rows
         for batch in _batches(file, list(dict.fromkeys(columns.values()))):
-            cells = [_values(batch[title]) for title in columns.values()]
+            cells = [_values(batch[title], name in text_names) for name, title in columns.items()]
             for row in zip(*cells, strict=True):
                 number += 1
                 source.position = source.size * number // total
@@ -58,20 +59,20 @@ def _batches(file: pq.ParquetFile, columns: list[str]) -> Iterator[pa.RecordBatc
         yield from file.iter_batches(rows, [index], columns, use_threads=False)
 
 
-def _values(column: pa.Array) -> list[Any]:
+def _values(column: pa.Array, is_text: bool) -> list[Any]:
     """As JSON would hold them, with an exception in the place of one that it cannot."""
     try:
-        return list(map(_as_json, column.to_pylist()))
+        return [_as_json(value, is_text) for value in column.to_pylist()]
     except (ValueError, OverflowError) as error:
-        return (
-            [error]
-            if len(column) == 1
-            else [_values(column[i : i + 1])[0] for i in range(len(column))]
-        )
+        if len(column) == 1:
+            return [error]
+    return [_values(column[row : row + 1], is_text)[0] for row in range(len(column))]
 
 
-def _as_json(value: Any) -> Any:
-    return value if isinstance(value, _PLAIN) else to_jsonable_python(value, fallback=str)
+def _as_json(value: Any, is_text: bool) -> Any:
+    if isinstance(value, _PLAIN):
+        return value
+    return to_jsonable_python(value, bytes_mode="utf8" if is_text else "hex", fallback=str)
 
 
 def _frame(number: int, fields: dict[str, Any]) -> Frame:
