@@ -70,7 +70,7 @@ def family_peaks(command: Command) -> tuple[int, int]:
     return together, largest
 
 
-def side_by_side(contenders: dict[str, Contender]) -> None:
+def side_by_side(contenders: dict[str, Contender], *, with_memory: bool = True) -> None:
     """Run them in turns, and print a table in which the first is the yardstick."""
     for contender in contenders.values():
         if contender.is_family:
@@ -87,4 +87,5 @@ def side_by_side(contenders: dict[str, Contender]) -> None:
     for name, each in contenders.items():
         runs = ", ".join(f"{seconds:.1f}" for seconds in each.seconds)
         memory, ratio = f"{each.peak_bytes / 1e9:.2f} GB", each.median / yardstick
+        memory = memory if with_memory else "not measured"
         print(f"| {name} | {each.median:.1f} s | {runs} | {memory} | {ratio:.2f} |", flush=True)

@@ -4,16 +4,24 @@ from importlib.util import find_spec
 
 from shardmill.broker.errors import UsageError
 
+_WORKER = ("fsspec", "isal", "orjson", "psutil", "pyarrow", "rattler")
 _MODULES = {
-    "bpe": ("fsspec", "gigatoken", "isal", "numba", "psutil", "pyarrow", "rattler", "tokenizers"),
-    "s3": ("s3fs",),
+    "worker": _WORKER,
+    "bpe": (*_WORKER, "gigatoken", "numba", "tokenizers"),
+    "annotate": (*_WORKER, "jinja2", "nltk", "spacy"),
     "flower": ("flower",),
+    "s3": ("s3fs",),
 }
 
 
+def is_installed(extra: str) -> bool:
+    return all(find_spec(module) for module in _MODULES[extra])
+
+
 def require(extra: str) -> None:
-    if not all(find_spec(module) for module in _MODULES[extra]):
+    if not is_installed(extra):
+        name = "all" if extra == "worker" else extra  # By itself, that one runs no job.
         raise UsageError(
-            f'This needs Shardmill\'s "{extra}" extra. '
-            f'Install it with: pip install "shardmill[{extra}]"'
+            f'This needs Shardmill\'s "{name}" extra. '
+            f'Install it with: pip install "shardmill[{name}]"'
         )

@@ -61,6 +61,7 @@ class RunQuestion(Message):
 
 
 class RunAnswer(Message):
+    notices: list[str]
     lines: str
     #: Each with the number of rows that stand before it.
     failures: list[tuple[int, FailedRecord]]

@@ -16,8 +16,10 @@ class Settings(BaseSettings):
     broker_url: SecretStr | None = None
     broker_password: SecretStr | None = None
     broker_password_file: FilePath | None = None
-    #: Holds the compiled kernels and the embedded broker's program.
+    #: Holds the compiled kernels, fetched models and the embedded broker's program.
     cache_dir: Path = Field(default_factory=lambda: user_cache_path("shardmill"))
+    #: Where spaCy's official models are fetched from.
+    spacy_releases_url: str = "https://github.com/explosion/spacy-models/releases/download"
     #: How long a unit stays with a worker that has gone silent.
     lease_seconds: float = Field(default=10, ge=1)
 

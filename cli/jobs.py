@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from shardmill.broker import extras
 from shardmill.broker.errors import UsageError
 from shardmill.broker.settings import Settings
 from shardmill.broker.specs import RecordSpec, Spec
@@ -19,7 +20,8 @@ from shardmill.client.client import MAX_RUN_BYTES
 _DONE, _DONE_WITH_FAILED_RECORDS = 0, 3
 _STDIN = "-"
 
-_ABOUT_INPUTS = """An INPUT is a file, a folder or a glob, as a path or a URL such as s3://bucket/key.
+_ABOUT_INPUTS = """An INPUT is a file, a folder or a glob, as a path or a URL such as s3://bucket/key,
+or an NLTK corpus such as nltk:gutenberg.
 Files are JSONL, JSON, Parquet, CSV, TSV or text, plain or as .gz, .zst, .bz2 or .xz. The same
 command resumes a job that was stopped, and does nothing for one that is finished."""
 
@@ -100,7 +102,10 @@ class _Invocation:
             return self._detach(job) if self.detach else self._follow(job)
 
     def _client(self, workers: int | None) -> Client:
-        return Client.local(workers) if self._is_local else Client(self.broker)
+        if not self._is_local:
+            return Client(self.broker)
+        extras.require(self.spec.queue)
+        return Client.local(workers)
 
     def _follow(self, job: Job[Any]) -> int:
         try:
@@ -147,6 +152,6 @@ class _Invocation:
             if isinstance(item, FailedRecord):
                 click.echo(f"Record {item.id} failed: {item.error}", err=True)
             else:
-                click.echo(item.model_dump_json().encode())
+                click.echo(item.model_dump_json(exclude_unset=True).encode())
         has_failures = any(isinstance(item, FailedRecord) for item in items)
         return _DONE_WITH_FAILED_RECORDS if has_failures else _DONE

@@ -9,13 +9,14 @@ import click
 from shardmill.broker.errors import ShardmillError, UsageError
 from shardmill.broker.specs import SPECS
 from shardmill.cli.jobs import job_command
+from shardmill.cli.report import report
 from shardmill.cli.services import flower, worker
 
 FAILED, WRONG_USAGE = 1, 2
 
 
 @click.group(
-    commands=[*map(job_command, SPECS.values()), worker, flower],
+    commands=[*map(job_command, SPECS.values()), report, worker, flower],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="Exit status: 0 done; 1 the job failed; 2 wrong usage; 3 done, with failed records; "
     "130 interrupted.",

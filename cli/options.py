@@ -29,6 +29,7 @@ def options_of(kind: type[Spec]) -> list[click.Option]:
 def _option(kind: type[Spec], name: str, schema: Mapping[str, Any]) -> click.Option:
     value = schema.get("anyOf", [schema])[0]
     default = schema.get("default")
+    default = ",".join(default) if isinstance(default, list) else default
     if value["type"] == "boolean":
         return click.Option([kind.option(name), name], is_flag=True, help=schema["description"])
     return click.Option(
@@ -37,7 +38,7 @@ def _option(kind: type[Spec], name: str, schema: Mapping[str, Any]) -> click.Opt
         metavar=schema.get("metavar")
         or "|".join(value.get("enum", ()))
         or _METAVARS[value.get("items", value)["type"]],
-        help=schema["description"] + ("" if default in (None, []) else f"  [default: {default}]"),
+        help=schema["description"] + ("" if default in (None, "") else f"  [default: {default}]"),
     )
 
 

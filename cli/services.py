@@ -34,14 +34,19 @@ def worker(queues: str, concurrency: int | None, broker: str | None) -> None:
 
     SIGTERM or Ctrl-C lets the running units end. A second one stops at once.
     """
-    served = expand(name.strip() for name in queues.split(","))
+    names = [name.strip() for name in queues.split(",")]
+    served = expand(names)
     if not (jobs := [spec for spec in SPECS.values() if spec.queue in served]):
         raise UsageError(f"No job of this version runs on {queues}. Give --queues cpu.")
-    extras.require("bpe")
+    # A group means those of its queues that this install can serve.
+    installed = [spec for spec in jobs if extras.is_installed(spec.queue)]
+    for spec in jobs:
+        if spec.queue in names or not installed:
+            extras.require(spec.queue)
     from shardmill.workers.node import Node, pools_for
 
     address = _reachable(broker)
-    pools = pools_for(jobs, concurrency)
+    pools = pools_for(installed, concurrency)
     for pool in pools:
         click.echo(
             f"Serving {', '.join(pool.queues)} at {address}, {pool.slots} at once.", err=True

@@ -1,6 +1,7 @@
 """The client: a connection to a cluster, or to a private one that it starts."""
 
 import json
+import logging
 import os
 import time
 from collections.abc import Iterable, Mapping
@@ -13,10 +14,12 @@ from shardmill.broker.address import Address
 from shardmill.broker.errors import RecordFailed, UsageError
 from shardmill.broker.jobs import Estimate, FailedRecord, Request
 from shardmill.broker.questions import EstimateQuestion, Measurement, RunAnswer, RunQuestion
-from shardmill.broker.specs import RecordSpec, Row, RowT, Spec
+from shardmill.broker.specs import RecordSpec, RowSpec, RowT, Spec
 from shardmill.client.connection import Connection
 from shardmill.client.job import Job, rows_in
 from shardmill.client.locations import Location, absolute, absolute_input
+
+log = logging.getLogger(__name__)
 
 #: The most that `run` sends through the broker.
 MAX_RUN_BYTES = 16 << 20
@@ -40,7 +43,7 @@ class Client:
         """
         if workers is not None and workers < 1:
             raise UsageError("A local cluster needs at least one worker.")
-        extras.require("bpe")
+        extras.require("worker")
         from shardmill.workers.local import LocalCluster
 
         cluster = LocalCluster(workers)
@@ -50,12 +53,12 @@ class Client:
 
     @overload
     def submit(
-        self, spec: RecordSpec[RowT], inputs: Inputs, *, output: Location, overwrite: bool = False
+        self, spec: RowSpec[RowT], inputs: Inputs, *, output: Location, overwrite: bool = False
     ) -> Job[RowT]: ...
     @overload
     def submit(
         self, spec: Spec, inputs: Inputs, *, output: Location, overwrite: bool = False
-    ) -> Job[Row]: ...
+    ) -> Job[Any]: ...
     def submit(
         self, spec: Spec, inputs: Inputs, *, output: Location, overwrite: bool = False
     ) -> Job[Any]:
@@ -102,6 +105,8 @@ class Client:
         question = _run_question(spec, records)
         self._connection.prepare_for(spec)
         [answer] = self._connection.ask(spec.queue, [question], RunAnswer, timeout)
+        for notice in answer.notices:
+            log.info(notice)
         if answer.failures and not return_errors:
             raise RecordFailed(f"Record {answer.failures[0][1].id}: {answer.failures[0][1].error}")
         items: list[Any] = list(rows_in(answer.lines, spec.row))

@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from shardmill.broker import extras
 from shardmill.broker.address import Address
 from shardmill.broker.errors import NoWorker, WaitTimeout
 from shardmill.broker.jobs import JobStatus
@@ -24,6 +25,7 @@ class Connection:
 
     def prepare_for(self, spec: Spec) -> None:
         if self._cluster:
+            extras.require(spec.queue)
             self._cluster.serve(spec)
 
     def status(self, job_id: str) -> JobStatus:

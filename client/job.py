@@ -10,7 +10,7 @@ from shardmill.broker.errors import BrokerError, JobFailed, UsageError, WaitTime
 from shardmill.broker.jobs import FailedRecord, JobStatus, Request, Summary
 from shardmill.broker.questions import ErrorsQuestion, Page, RowsQuestion
 from shardmill.broker.queues import CONTROL
-from shardmill.broker.specs import RecordSpec, RowT
+from shardmill.broker.specs import RowSpec, RowT
 from shardmill.client.connection import Connection
 
 _OUTAGE_SECONDS = 120  # How long a job's status may be out of reach before we give up.
@@ -53,7 +53,7 @@ class Job(Generic[RowT]):
     def results(self) -> Iterator[RowT]:
         """The rows in input order, as soon as they are committed. Raises as `wait` does."""
         spec = self._request.spec
-        if not isinstance(spec, RecordSpec) or spec.format not in ("jsonl", "parquet"):
+        if not isinstance(spec, RowSpec) or spec.format not in ("jsonl", "parquet"):
             raise UsageError("This job writes files and no rows. `wait` gives their names.")
         return cast(Iterator[RowT], self._rows(spec.row))
 

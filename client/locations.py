@@ -16,6 +16,8 @@ def absolute(location: Location) -> str:
     name = os.fspath(location).removeprefix("file://")
     if not name:
         raise UsageError("An input or the output is an empty string. Give a path.")
+    if name.startswith("nltk:"):
+        return name.rstrip("/")
     if "://" in name:
         if urlsplit(name).password:
             raise UsageError("A URL holds a password. Give the workers their own credentials.")
@@ -29,7 +31,7 @@ def absolute(location: Location) -> str:
 def absolute_input(location: Location) -> str:
     """In a relative glob, the working folder's own name is not part of the pattern."""
     name, path = os.fspath(location), absolute(location)
-    is_relative = "://" not in name and not name.startswith(("/", "~"))
+    is_relative = "://" not in name and not name.startswith(("/", "~", "nltk:"))
     if is_relative and glob.has_magic(name) and not Path(path).exists():
         return absolute(Path(glob.escape(str(Path.cwd())), name))
     return path

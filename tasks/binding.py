@@ -77,7 +77,7 @@ class _Attempt:
         self._done = done
 
     def notify(self, text: str) -> None:
-        log.warning(text)
+        log.info(text)
         self._ledger.notify(self._lease.unit.job, text)
 
     def _renew(self) -> None:
@@ -102,7 +102,7 @@ class _Attempt:
 
     def _start(self, request: Request) -> None:
         folder = OutputFolder(request.output, run=self._lease.unit.job)
-        outcome = start_job(request, folder, self.confirm)
+        outcome = start_job(request, folder, self.confirm, self.notify)
         if isinstance(outcome, Manifest):
             summary = summary_of(outcome, request.output, already_finished=True)
             self._ledger.complete_job(self._lease, outcome.started, summary)

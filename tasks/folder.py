@@ -28,6 +28,8 @@ MODEL = f"{WORK}/model"
 INDEX = f"{WORK}/index.json"
 ERRORS = "errors.jsonl"
 MANIFEST = "manifest.json"
+REPORT = "report.html"
+REPORT_MARK = "shardmill report"
 
 Document = TypeVar("Document", bound=BaseModel)
 
@@ -59,6 +61,11 @@ class OutputFolder:
 
     def has(self, name: str) -> bool:
         return bool(self._fs.exists(self._path(name)))
+
+    def has_our_report(self) -> bool:
+        with suppress(FileNotFoundError), self.open(REPORT) as file:
+            return REPORT_MARK.encode() in file.read(500)
+        return False
 
     def stamp(self, name: str) -> str | None:
         """Changes when the file does. None if there is no such file."""

@@ -1,7 +1,7 @@
 """What the machinery needs to know of a kind of job, and where each kind is found."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any, Generic
@@ -14,7 +14,14 @@ from shardmill.tasks.corpus.source import CutFinder
 from shardmill.tasks.documents import Receipt
 from shardmill.tasks.unit import Facts, SpecT, Unit
 
-_MODULES = {"train-bpe": "shardmill.tasks.bpe.job", "encode": "shardmill.tasks.encode.job"}
+_MODULES = {
+    "train-bpe": "bpe.job",
+    "encode": "encode.job",
+    **{job: f"annotate.{job}" for job in ("tag", "ner", "freq", "summarize", "parse")},
+}
+
+#: Tells the user something now.
+Notify = Callable[[str], None]
 
 
 @dataclass(frozen=True)
@@ -57,7 +64,7 @@ class Kind(ABC, Generic[SpecT]):
     def preload(self) -> None:
         """Load what is slow to load, once, before a worker forks its slots."""
 
-    def prepare(self, spec: SpecT, first_records: Sequence[Record]) -> Preparation:
+    def prepare(self, spec: SpecT, first_records: Sequence[Record], notify: Notify) -> Preparation:
         return Preparation()
 
     def needs_lines(self, spec: SpecT) -> bool:
@@ -75,5 +82,5 @@ def reading_stage(name: str, spec: Spec, shards: Sequence[Shard]) -> Stage:
 
 
 def kind_of(job: str) -> Kind[Any]:
-    kind: Kind[Any] = import_module(_MODULES[job]).KIND
+    kind: Kind[Any] = import_module(f"shardmill.tasks.{_MODULES[job]}").KIND
     return kind

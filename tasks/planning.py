@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from shardmill.broker import extras
 from shardmill.broker.jobs import Request
 from shardmill.broker.wording import some_of
 from shardmill.tasks.corpus.files import File, list_files
@@ -13,7 +14,7 @@ from shardmill.tasks.corpus.probe import first_records
 from shardmill.tasks.corpus.reading import Corpus
 from shardmill.tasks.corpus.shards import cut
 from shardmill.tasks.documents import FORMAT_VERSION, Plan
-from shardmill.tasks.kinds import kind_of
+from shardmill.tasks.kinds import Notify, kind_of
 from shardmill.tasks.survey import shards_to_survey
 
 
@@ -22,12 +23,13 @@ class Draft(NamedTuple):
     model: bytes
 
 
-def draft_plan(request: Request) -> Draft:
+def draft_plan(request: Request, notify: Notify) -> Draft:
+    extras.require(request.spec.queue)
     spec, kind = request.spec, kind_of(request.job)
     any_name = spec.input_format is not None
     files, passed_over = list_files(request.inputs, request.output, any_name=any_name)
     corpus = Corpus(files, spec, kind.cut_finder(spec))
-    preparation = kind.prepare(spec, first_records(corpus))
+    preparation = kind.prepare(spec, first_records(corpus), notify)
     corpus, sizes = corpus.limited()
     shards = cut(files, sizes, spec, kind.pace)
     plan = Plan(

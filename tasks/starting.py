@@ -9,8 +9,8 @@ from shardmill.broker.jobs import Request
 from shardmill.broker.wording import some_of
 from shardmill.tasks import survey
 from shardmill.tasks.documents import Manifest, Plan
-from shardmill.tasks.folder import ERRORS, MANIFEST, MODEL, OWNER, PLAN, WORK, OutputFolder
-from shardmill.tasks.kinds import kind_of
+from shardmill.tasks.folder import ERRORS, MANIFEST, MODEL, OWNER, PLAN, REPORT, WORK, OutputFolder
+from shardmill.tasks.kinds import Notify, kind_of
 from shardmill.tasks.planning import Draft, draft_plan
 from shardmill.tasks.storage import real_path
 
@@ -18,7 +18,7 @@ _CHOOSE_ANOTHER = "Give a new or an empty folder as the output."
 
 
 def start_job(
-    request: Request, folder: OutputFolder, confirm: Callable[[], None]
+    request: Request, folder: OutputFolder, confirm: Callable[[], None], notify: Notify
 ) -> Plan | Manifest:
     """Return the plan to follow, or the manifest if the folder holds this job's result already.
 
@@ -26,13 +26,13 @@ def start_job(
     that was given up for dead must not clear what its successor has made.
     """
     _earlier_job(folder)  # Refuse a wrong folder before a corpus is listed, which can take long.
-    draft = draft_plan(request)
+    draft = draft_plan(request, notify)
     earlier = _earlier_job(folder)
     if earlier is None or request.overwrite:
         _check_room(draft.plan, earlier, folder)
         confirm()
         folder.take_over()
-        return _begin(draft, _files_of(earlier), folder)
+        return _begin(draft, _files_of(earlier) + [REPORT] * folder.has_our_report(), folder)
     _check_same(draft.plan, earlier, folder)
     if isinstance(earlier, Manifest) and not folder.has(OWNER):
         return earlier

@@ -20,6 +20,9 @@ settings.load_profile("seeded")
 for name in [name for name in os.environ if name.startswith("SHARDMILL_BROKER_")]:
     del os.environ[name]  # The tests never touch a developer's own cluster.
 os.environ["SHARDMILL_LEASE_SECONDS"] = "3"
+os.environ["SHARDMILL_SPACY_RELEASES_URL"] = (
+    "http://127.0.0.1:1"  # So models come from conda-forge.
+)
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["TOKENIZERS_PARALLELISM"] = "false"
 kernels.load(print)

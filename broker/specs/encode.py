@@ -1,10 +1,9 @@
 from collections.abc import Callable
-from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
-from shardmill.broker.specs.spec import RecordSpec, Row
+from shardmill.broker.specs.spec import PathOrName, RecordSpec, Row, locate_if_path
 
 
 class EncodeRow(Row):
@@ -18,8 +17,7 @@ class Encode(RecordSpec[EncodeRow]):
     queue = "bpe"
     row = EncodeRow
 
-    tokenizer: str = Field(
-        min_length=1,
+    tokenizer: PathOrName = Field(
         description="The output folder of train-bpe, a tokenizer.json, or a name on the Hugging "
         "Face Hub.",
         json_schema_extra={"metavar": "PATH|NAME"},
@@ -33,11 +31,6 @@ class Encode(RecordSpec[EncodeRow]):
         "own end-of-text token.",
     )
 
-    @field_validator("tokenizer", mode="before")
-    @classmethod
-    def _may_be_a_path(cls, tokenizer: object) -> object:
-        return str(tokenizer) if isinstance(tokenizer, Path) else tokenizer
-
     @model_validator(mode="after")
     def _options_fit_the_format(self) -> Self:
         if self.format == "megatron" and self.keep:
@@ -47,8 +40,4 @@ class Encode(RecordSpec[EncodeRow]):
         return self
 
     def located(self, absolute: Callable[[str], str]) -> Self:
-        name = self.tokenizer
-        is_path = name.startswith((".", "~")) or name.endswith(("/", ".json")) or "://" in name
-        if is_path or Path(name).exists():
-            return self.model_copy(update={"tokenizer": absolute(name)})
-        return self
+        return self.model_copy(update={"tokenizer": locate_if_path(self.tokenizer, absolute)})

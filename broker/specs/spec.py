@@ -2,10 +2,12 @@
 
 import codecs
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, ClassVar, Generic, Literal, Self, TypeVar
 
 from pydantic import (
     BaseModel,
+    BeforeValidator,
     ByteSize,
     ConfigDict,
     Field,
@@ -13,6 +15,17 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+
+PathOrName = Annotated[
+    str,
+    Field(min_length=1),
+    BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value),
+]
+
+
+def locate_if_path(name: str, absolute: Callable[[str], str]) -> str:
+    is_path = name.startswith((".", "~")) or name.endswith(("/", ".json")) or "://" in name
+    return absolute(name) if is_path or Path(name).exists() else name
 
 
 class Spec(BaseModel):
@@ -22,7 +35,7 @@ class Spec(BaseModel):
 
     #: The job's name, which is also its command.
     job: ClassVar[str]
-    #: The queue that its units go to.
+    #: The queue that its units go to, and the extra that a worker needs for it.
     queue: ClassVar[str]
 
     text_field: str = Field(
@@ -85,7 +98,7 @@ class Spec(BaseModel):
         return "--" + (cls.model_fields[field].title or field).replace("_", "-")
 
     @property
-    def fields(self) -> tuple[str, ...]:
+    def used_fields(self) -> tuple[str, ...]:
         """The fields of a record that the job uses."""
         return self.text_field, self.id_field
 
@@ -110,17 +123,27 @@ class Row(BaseModel):
     id: JsonValue
 
 
-RowT = TypeVar("RowT", bound=Row, covariant=True)
+RowT = TypeVar("RowT", bound=BaseModel, covariant=True)
 
 
-class RecordSpec(Spec, Generic[RowT]):
-    """A job that gives one row for each record."""
+class RowSpec(Spec, Generic[RowT]):
+    """A job whose result is rows."""
 
-    row: ClassVar[type[Row]]
+    row: ClassVar[type[BaseModel]]
 
     format: Literal["jsonl", "parquet"] = Field(
         default="jsonl", description="The format of the parts."
     )
+
+    @property
+    def omitted(self) -> set[str]:
+        """The fields of its row type, at any depth, that this job does not give."""
+        return set()
+
+
+class RecordSpec(RowSpec[RowT], Generic[RowT]):
+    """A job that gives one row for each record."""
+
     keep: tuple[str, ...] = Field(
         default=(),
         description="Copy this field of each record to its row. Repeat it for more.",
@@ -137,5 +160,5 @@ class RecordSpec(Spec, Generic[RowT]):
         return self
 
     @property
-    def fields(self) -> tuple[str, ...]:
-        return *super().fields, *self.keep
+    def used_fields(self) -> tuple[str, ...]:
+        return *super().used_fields, *self.keep

@@ -9,7 +9,7 @@ from shardmill.tasks.corpus.source import Source
 def match_columns(header: Sequence[str], source: Source) -> dict[str, int]:
     """The column of each field that the table has. For a dotted path, that of its first step."""
     columns = {}
-    for field in source.spec.fields:
+    for field in source.spec.used_fields:
         for name in (field, field.partition(".")[0]):
             exact = [index for index, title in enumerate(header) if title == name]
             alike = [i for i, title in enumerate(header) if title.casefold() == name.casefold()]

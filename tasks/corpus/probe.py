@@ -25,14 +25,14 @@ def first_records(corpus: Corpus) -> list[Record]:
     spec = corpus.spec
     good: list[Record] = []
     failures: list[Failure] = []
-    unseen, characters = set(spec.fields) - set(spec.optional_fields), 0
+    unseen, characters = set(spec.used_fields) - set(spec.optional_fields), 0
     names = "none"
     with closing(_everything(corpus)) as items:
         for item in islice(items, _MOST_RECORDS):
             if isinstance(item, Failure):
                 failures.append(item._replace(fields={}))
                 continue
-            used = {name: field_of(item.fields, name) for name in spec.fields}
+            used = {name: field_of(item.fields, name) for name in spec.used_fields}
             used = {name: value for name, value in used.items() if value is not MISSING}
             names = names if good else names_of(item.fields)
             good.append(item._replace(text="", fields=used | {spec.text_field: ""}))  # Small.

@@ -5,9 +5,10 @@ from importlib import import_module
 
 from shardmill.broker.specs import Encode
 from shardmill.tasks.documents import Receipt
-from shardmill.tasks.kinds import Preparation
-from shardmill.tasks.rows.kind import Function, RecordKind
+from shardmill.tasks.kinds import Notify, Preparation
+from shardmill.tasks.rows.kind import RecordKind
 from shardmill.tasks.rows.parts import Part
+from shardmill.tasks.rows.runner import Function
 from shardmill.tasks.unit import Facts
 
 
@@ -15,7 +16,7 @@ class EncodeKind(RecordKind[Encode]):
     pace = 64e6
     libraries = ("gigatoken", "tokenizers")
 
-    def resolve(self, spec: Encode) -> Preparation:
+    def resolve(self, spec: Encode, notify: Notify) -> Preparation:
         from shardmill.tasks.encode.finding import find_tokenizer
 
         return find_tokenizer(spec)

@@ -18,16 +18,18 @@ from shardmill.tasks.corpus.shards import has_ranges, packing_of
 from shardmill.tasks.documents import Plan
 from shardmill.tasks.kinds import Preparation
 from shardmill.tasks.planning import corpus_of, draft_plan
-from shardmill.tasks.rows.kind import record_kind_of, write_rows
+from shardmill.tasks.rows.kind import record_kind_of
+from shardmill.tasks.rows.runner import write_rows
 
 _SECONDS = 2  # Of work in all, at the job's nominal pace.
 _MOST_WINDOWS = 32
-_SMALLEST_WINDOW = 256 << 10  # A reader's position is only as fine as its buffers.
+_SMALLEST_WINDOW = 32 << 10
+_FEWEST_WINDOWS = 8
 
 
 def measure(question: EstimateQuestion) -> Measurement:
     """Take one share of the windows. Other slots take the others meanwhile, as in the real job."""
-    plan, model = draft_plan(question.request)
+    plan, model = draft_plan(question.request, lambda text: None)
     spec, kind, corpus = plan.parsed_spec, record_kind_of(plan.job), corpus_of(plan)
     assert isinstance(spec, RecordSpec)
     function = kind.function(
@@ -35,9 +37,9 @@ def measure(question: EstimateQuestion) -> Measurement:
     )
     sizes = _bytes_to_read(plan)
     total = Measurement(shards=len(plan.shards))
-    for window in list(_windows(corpus, sizes, kind.pace * _SECONDS))[
-        question.share :: question.shares
-    ]:
+    for window in list(
+        _windows(corpus, sizes, max(kind.pace * _SECONDS, _FEWEST_WINDOWS * _SMALLEST_WINDOW))
+    )[question.share :: question.shares]:
         started = time.perf_counter()
         with ExitStack() as stack:
             files: list[BinaryIO] = []
@@ -104,12 +106,17 @@ class _Window:
         packing = packing_of(corpus.files[file], corpus.spec)
         end = min(start + -(-(self._length - self.read) // packing), self._sizes[file])
         span = range(start, end) if has_ranges(corpus.files[file], corpus.spec) else None
+        position = 0
         with corpus.open(file) as source:
             for item in corpus.items(file, corpus.chosen(file, corpus.frames(source, span))):
-                yield item
-                if not span and end <= source.position < self._sizes[file]:
+                # The position runs a buffer ahead. When it moves, all before it has been read.
+                if not span and end <= position < source.position:
                     break
-        self.read += packing * (len(span) if span else source.position)
+                position = source.position
+                yield item
+            else:
+                position = source.position
+        self.read += packing * (len(span) if span else position)
 
 
 def _windows(corpus: Corpus, sizes: Sequence[int], budget: float) -> Iterator[_Window]:

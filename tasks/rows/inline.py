@@ -12,8 +12,9 @@ from shardmill.broker.specs import SPECS, RecordSpec
 from shardmill.tasks.corpus.reading import Corpus
 from shardmill.tasks.corpus.records import BadFile, Failure, Record, id_from
 from shardmill.tasks.corpus.source import Source
-from shardmill.tasks.rows.kind import record_kind_of, write_rows
+from shardmill.tasks.rows.kind import record_kind_of
 from shardmill.tasks.rows.parts import JsonlPart
+from shardmill.tasks.rows.runner import write_rows
 
 _SOURCE = "-"
 
@@ -24,7 +25,8 @@ def run_inline(question: RunQuestion) -> RunAnswer:
         record_kind_of(question.job),
     )
     assert isinstance(spec, RecordSpec)
-    preparation = kind.resolve(spec)
+    notices: list[str] = []
+    preparation = kind.resolve(spec, notices.append)
     function = kind.function(spec, preparation.digests, lambda: preparation)
     corpus, rows = Corpus([], spec), BytesIO()
 
@@ -43,4 +45,4 @@ def run_inline(question: RunQuestion) -> RunAnswer:
             ]
     except BadFile as bad:
         raise UsageError(f"The input {bad.problem}. {bad.advice}.") from None
-    return RunAnswer(lines=rows.getvalue().decode(), failures=failures)
+    return RunAnswer(notices=notices, lines=rows.getvalue().decode(), failures=failures)

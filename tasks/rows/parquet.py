@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import accumulate
 from types import NoneType, UnionType
 from typing import Any, BinaryIO, Union, get_args, get_origin
 
@@ -10,7 +11,7 @@ import pyarrow.parquet as pq
 from pydantic import BaseModel
 from pydantic_core import from_json
 
-from shardmill.tasks.rows.parts import DoesNotFit, Part, as_json
+from shardmill.tasks.rows.parts import DoesNotFit, Part, Table, as_json
 
 _ROW_GROUP_BYTES = 16 << 20
 _ROWS_PER_BATCH = 128
@@ -28,14 +29,14 @@ class ParquetPart(Part):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        copied = [(name, _TYPES[kind]) for name, kind in self.settings["columns"].items()]
-        self._schema = pa.schema(copied + _fields_of(self.spec.row))
+        copied = [(name, _TYPES[kind]) for name, kind in self.settings.get("columns", {}).items()]
+        self._schema = pa.schema(copied + _fields_of(self.spec.row, self.spec.omitted))
         self._rows: list[dict[str, Any]] = []
         self._batches: list[pa.RecordBatch] = []
         self._bytes = 0
 
     def write(self, copied: dict[str, Any], result: dict[str, Any]) -> None:
-        columns = self.settings["columns"]
+        columns = self.settings.get("columns", {})
         self._rows.append(
             {name: _cell(name, copied[name], columns[name]) for name in copied} | result
         )
@@ -51,7 +52,7 @@ class ParquetPart(Part):
 
     def _gather(self) -> None:
         if self._rows:
-            columns = [[row.get(name) for row in self._rows] for name in self._schema.names]
+            columns = [_array([row[f.name] for row in self._rows], f.type) for f in self._schema]
             self._batches.append(pa.record_batch(columns, schema=self._schema))
             self._rows, self._bytes = [], self._bytes + self._batches[-1].nbytes
 
@@ -80,6 +81,17 @@ def read_row_group(file: BinaryIO, group: int) -> tuple[bytes, bool]:
     return b"".join(lines()), group + 1 == part.num_row_groups
 
 
+def _array(values: list[Any], kind: pa.DataType) -> pa.Array:
+    if not isinstance(values[0], Table):
+        return pa.array(values, kind)
+    fields = list(kind.value_type)
+    columns = [
+        pa.concat_arrays([pa.array(v.columns[f.name], f.type) for v in values]) for f in fields
+    ]
+    offsets = pa.array([0, *accumulate(map(len, values))], pa.int32())
+    return pa.ListArray.from_arrays(offsets, pa.StructArray.from_arrays(columns, fields=fields))
+
+
 def _cell(name: str, value: Any, kind: str) -> Any:
     found = type(value).__name__
     if value is None or (found == kind and (kind != "int" or -(2**63) <= value < 2**63)):
@@ -94,16 +106,19 @@ def _cell(name: str, value: Any, kind: str) -> Any:
     )
 
 
-def _fields_of(model: type[BaseModel]) -> list[tuple[str, pa.DataType]]:
-    fields = model.model_fields
-    return [(name, _type_of(fields[name].annotation)) for name in fields if name != "id"]
+def _fields_of(model: type[BaseModel], omitted: set[str]) -> list[tuple[str, pa.DataType]]:
+    return [
+        (name, _type_of(field.annotation, omitted))
+        for name, field in model.model_fields.items()
+        if name != "id" and name not in omitted
+    ]
 
 
-def _type_of(annotation: Any) -> pa.DataType:
+def _type_of(annotation: Any, omitted: set[str]) -> pa.DataType:
     if get_origin(annotation) in (Union, UnionType):
         [annotation] = set(get_args(annotation)) - {NoneType}
     if get_origin(annotation) is list:
-        return pa.list_(_type_of(get_args(annotation)[0]))
+        return pa.list_(_type_of(get_args(annotation)[0], omitted))
     if issubclass(annotation, BaseModel):
-        return pa.struct(_fields_of(annotation))
+        return pa.struct(_fields_of(annotation, omitted))
     return _TYPES[annotation.__name__]

@@ -2,19 +2,36 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, BinaryIO, ClassVar, Self
 
 import orjson
 from pydantic_core import to_json
 
-from shardmill.broker.specs import RecordSpec
+from shardmill.broker.specs import RecordSpec, RowSpec
 from shardmill.tasks.corpus.records import Record
 from shardmill.tasks.unit import Facts
+
+_SLICE = 4096
 
 
 def part_name(number: int, suffix: str) -> str:
     return f"part-{number:08}.{suffix}"
+
+
+@dataclass(frozen=True)
+class Table:
+    """A row's long list of objects, held by column. As dicts, a million would take a gigabyte."""
+
+    columns: dict[str, list[Any]]
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values())))
+
+    def rows(self, start: int, stop: int) -> list[dict[str, Any]]:
+        cells = zip(*(column[start:stop] for column in self.columns.values()), strict=True)
+        return [dict(zip(self.columns, row, strict=True)) for row in cells]
 
 
 class DoesNotFit(Exception):
@@ -26,7 +43,7 @@ class Part(ABC):
     has_ids: ClassVar[bool] = True
 
     def __init__(
-        self, create: Callable[[str], BinaryIO], spec: RecordSpec[Any], settings: Facts
+        self, create: Callable[[str], BinaryIO], spec: RowSpec[Any], settings: Facts
     ) -> None:
         """`create` opens the part's file with a given suffix."""
         self.create, self.spec, self.settings = create, spec, settings
@@ -39,9 +56,9 @@ class Part(ABC):
         if self.rows:
             self.close()
 
-    def add(self, record_id: Any, kept: dict[str, Any], result: dict[str, Any]) -> None:
+    def add(self, copied: dict[str, Any], result: dict[str, Any]) -> None:
         """Raises `DoesNotFit`, and writes nothing, if the row does not fit the format."""
-        self.write({"id": record_id, **kept}, result)
+        self.write(copied, result)
         self.rows += 1
 
     @abstractmethod
@@ -58,14 +75,34 @@ class JsonlPart(Part):
     suffixes = ("jsonl",)
 
     def write(self, copied: dict[str, Any], result: dict[str, Any]) -> None:
-        # The first takes any number that JSON can hold, and the second NumPy's arrays, quickly.
-        head = as_json(copied)
-        tail = orjson.dumps(result, option=orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE)
-        self._file.write(b"%b,%b" % (head[:-1], tail[1:]))
+        # pydantic takes any number that JSON can hold, and orjson NumPy's arrays, quickly.
+        before = as_json(copied)[:-1] + b"," * bool(copied)
+        write = self._file.write
+        for name, value in result.items():
+            write(b'%b"%b":' % (before, name.encode()))
+            if isinstance(value, Table):
+                write(b"[")
+                for start in range(0, len(value), _SLICE):
+                    write(
+                        b"," * bool(start) + orjson.dumps(value.rows(start, start + _SLICE))[1:-1]
+                    )
+                write(b"]")
+            else:
+                write(orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY))
+            before = b","
+        write(b"}\n")
 
     @cached_property
     def _file(self) -> BinaryIO:
         return self.create("jsonl")
+
+
+def part_type_of(spec: RowSpec[Any]) -> type[Part]:
+    if spec.format == "parquet":
+        from shardmill.tasks.rows.parquet import ParquetPart
+
+        return ParquetPart
+    return JsonlPart
 
 
 def as_json(value: Any) -> bytes:

@@ -4,11 +4,12 @@ import json
 import shutil
 import subprocess
 from contextlib import contextmanager, suppress
+from functools import partial
 
 from s3fs import S3FileSystem
 
 from harness.processes import free_port, is_listening, started, until
-from shardmill.broker.embedded import conda_program
+from shardmill.broker import conda
 
 SECRET = "s3-test-secret"
 
@@ -47,7 +48,10 @@ def s3_server(folder):
         "AWS_SECRET_ACCESS_KEY": SECRET,
         "AWS_DEFAULT_REGION": "us-east-1",
     }
-    program = shutil.which("weed") or conda_program("seaweedfs", "weed")
+    program = (
+        shutil.which("weed")
+        or conda.cached("seaweedfs", partial(conda.install, "seaweedfs")) / "bin/weed"
+    )
     arguments = [f"-{name}={value}" for name, value in settings.items()]
     with started("server", *arguments, program=program, cwd=folder, stderr=subprocess.DEVNULL):
         until(lambda: is_listening(ports["s3.port"]))

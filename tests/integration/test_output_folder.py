@@ -21,7 +21,7 @@ def start(corpus, out, confirm=lambda: None, **options):
     job = Request(
         job=SPEC.job, parameters=parameters, inputs=[str(corpus)], output=str(out), **options
     )
-    start_job(job, OutputFolder(str(out), run="earlier"), confirm)
+    start_job(job, OutputFolder(str(out), run="earlier"), confirm, print)
 
 
 @pytest.fixture

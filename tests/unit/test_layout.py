@@ -13,7 +13,7 @@ MAY_IMPORT = {
     "tasks": {"broker"},
     "workers": {"broker", "tasks"},
     "client": {"broker"},
-    "cli": {"broker", "client", "workers"},
+    "cli": {"broker", "client", "tasks", "workers"},
 }
 EXCEPTIONS = {(f"client/{name}.py", "shardmill.workers.local") for name in ("client", "connection")}
 
@@ -52,7 +52,9 @@ def test_one_module_binds_the_tasks_to_celery():
 def test_the_command_imports_nothing_from_an_extra():
     program = "import sys, shardmill.cli.main; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-P", "-c", program], text=True).split()
-    assert not {"numpy", "numba", "fsspec", "flower", "psutil", "rattler"} & set(loaded)
+    assert not {"numpy", "numba", "spacy", "nltk", "fsspec", "flower", "psutil", "rattler"} & set(
+        loaded
+    )
 
 
 def test_the_clients_public_names_are_all_listed():

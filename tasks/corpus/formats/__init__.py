@@ -24,6 +24,8 @@ _SUFFIXES = {
 
 def format_of(path: str) -> tuple[str | None, str | None]:
     """The format and the compression that a file's name tells, such as ("jsonl", "zstd")."""
+    if path.startswith("nltk:"):
+        return "text", None
     stem, suffix = posixpath.splitext(path.lower())
     if suffix in compression.SUFFIXES:
         return _SUFFIXES.get(posixpath.splitext(stem)[1]), compression.SUFFIXES[suffix]

@@ -1,0 +1,241 @@
+"""The jobs of the annotate queue, and their rows."""
+
+from collections.abc import Callable
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
+
+from shardmill.broker.specs.spec import PathOrName, RecordSpec, Row, RowSpec, Spec, locate_if_path
+
+
+def _listed(change_case: Callable[[str], str]) -> BeforeValidator:
+    """Take "a,b" for ["a", "b"], in any letter case."""
+
+    def split(value: object) -> object:
+        items = [value] if isinstance(value, str) else value
+        if not isinstance(items, list | tuple | set):
+            return value
+        names = (name.strip() for item in items for name in str(item).split(","))
+        return tuple(dict.fromkeys(change_case(name) for name in names if name))
+
+    return BeforeValidator(split)
+
+
+TagField = Literal[
+    "tokens", "sentences", "entities",
+    "lemma", "pos", "tag", "dep", "head", "morph", "stem", "wordnet_lemma",
+    "is_stop", "is_punct", "is_alpha", "is_space",
+]  # fmt: skip
+PartOfSpeech = Literal[
+    "ADJ", "ADP", "ADV", "AUX", "CCONJ", "DET", "INTJ", "NOUN", "NUM", "PART", "PRON", "PROPN",
+    "PUNCT", "SCONJ", "SPACE", "SYM", "VERB", "X",
+]  # fmt: skip
+PartsOfSpeech = Annotated[tuple[PartOfSpeech, ...], _listed(str.upper)]
+Labels = Annotated[tuple[str, ...], _listed(str)]
+
+_NAMES: dict[str, JsonValue] = {"metavar": "A,B"}
+
+
+class _Value(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Sentence(_Value):
+    start: int
+    end: int
+
+
+class Entity(_Value):
+    text: str
+    label: str
+    start: int
+    end: int
+
+
+class Token(_Value):
+    """A field that the job did not ask for is None."""
+
+    text: str
+    start: int
+    end: int
+    lemma: str | None = None
+    pos: str | None = None
+    tag: str | None = None
+    dep: str | None = None
+    #: An index into the row's tokens: a root's own, and None where a filter dropped the head.
+    head: int | None = None
+    morph: str | None = None
+    stem: str | None = None
+    wordnet_lemma: str | None = None
+    is_stop: bool | None = None
+    is_punct: bool | None = None
+    is_alpha: bool | None = None
+    is_space: bool | None = None
+
+
+class TagRow(Row):
+    tokens: list[Token]
+    sentences: list[Sentence] = Field(default_factory=list)
+    entities: list[Entity] = Field(default_factory=list)
+
+
+class NerRow(Row):
+    entities: list[Entity]
+
+
+class SummarizeRow(Row):
+    summary: str
+
+
+class ParseRow(Row):
+    trees: list[str]
+    #: The grammar allows more trees than `max_trees`.
+    has_more: bool
+
+
+class FreqRow(_Value):
+    term: str
+    #: Of an entity.
+    label: str | None = None
+    count: int
+    documents: int
+
+
+class WithModel(Spec):
+    """A job that runs a spaCy model."""
+
+    queue = "annotate"
+
+    model: PathOrName = Field(
+        default="en_core_web_sm",
+        description="An installed spaCy package, a folder, or an official model's name.",
+        json_schema_extra={"metavar": "PATH|NAME"},
+    )
+
+    def located(self, absolute: Callable[[str], str]) -> Self:
+        return self.model_copy(update={"model": locate_if_path(self.model, absolute)})
+
+
+class WithFilters(WithModel):
+    drop: Annotated[tuple[Literal["stop", "punct", "space"], ...], _listed(str.lower)] = Field(
+        default=(),
+        description="Leave out these tokens: stop, punct, space.",
+        json_schema_extra=_NAMES,
+    )
+    pos: PartsOfSpeech = Field(
+        default=(),
+        description="Keep only these parts of speech, such as NOUN,VERB.",
+        json_schema_extra=_NAMES,
+    )
+    drop_pos: PartsOfSpeech = Field(
+        default=(), description="Leave out these parts of speech.", json_schema_extra=_NAMES
+    )
+
+
+class Tag(WithFilters, RecordSpec[TagRow]):
+    """Find each record's sentences, tokens, lemmas, parts of speech, dependencies and entities."""
+
+    job = "tag"
+    row = TagRow
+
+    fields: Annotated[tuple[TagField, ...], _listed(str.lower)] = Field(
+        default=("sentences", "entities", "lemma", "pos", "tag", "dep", "head"),
+        description="What to give beside each token's text and offsets. There are also morph, "
+        "stem, wordnet_lemma, is_stop, is_punct, is_alpha and is_space.",
+        json_schema_extra=_NAMES,
+    )
+    format: Literal["jsonl", "parquet", "conllu"] = Field(  # type: ignore[assignment]
+        default="jsonl", description="The format of the parts."
+    )
+
+    @property
+    def chosen(self) -> set[str]:
+        """A dependency is nothing without its head, nor CoNLL-U without sentences."""
+        chosen = set[str](self.fields)
+        chosen |= {"head"} if "dep" in chosen else set()
+        return chosen | {"sentences"} if self.format == "conllu" else chosen
+
+    @property
+    def omitted(self) -> set[str]:
+        optional = {*Token.model_fields, "sentences", "entities"} - {"text", "start", "end"}
+        return optional - self.chosen
+
+
+class Ner(WithModel, RecordSpec[NerRow]):
+    """Find the named entities in each record."""
+
+    job = "ner"
+    row = NerRow
+
+    labels: Labels = Field(
+        default=(),
+        description="Keep only these labels, such as PERSON,ORG.",
+        json_schema_extra=_NAMES,
+    )
+    patterns: PathOrName | None = Field(
+        default=None,
+        description='Your own names, as JSONL: {"label": "ORG", "pattern": "Shardmill"}.',
+        json_schema_extra={"metavar": "FILE"},
+    )
+
+    def located(self, absolute: Callable[[str], str]) -> Self:
+        patterns = self.patterns and absolute(self.patterns)
+        return super().located(absolute).model_copy(update={"patterns": patterns})
+
+
+class Freq(WithFilters, RowSpec[FreqRow]):
+    """Count words, lemmas, stems or entities over a whole corpus."""
+
+    job = "freq"
+    row = FreqRow
+
+    of: Literal["words", "lemmas", "stems", "entities"] = Field(
+        default="words", description="What to count."
+    )
+    keep_case: bool = Field(
+        default=False, description="Count The and the apart. Entities always keep their case."
+    )
+    labels: Labels = Field(
+        default=(), description="Count only entities with these labels.", json_schema_extra=_NAMES
+    )
+
+    @model_validator(mode="after")
+    def _filters_fit(self) -> Self:
+        if self.labels and self.of != "entities":
+            raise ValueError("--labels is for --of entities.")
+        return self
+
+    @property
+    def omitted(self) -> set[str]:
+        return set() if self.of == "entities" else {"label"}
+
+
+class Summarize(WithModel, RecordSpec[SummarizeRow]):
+    """Pick the sentences that best sum up each record."""
+
+    job = "summarize"
+    row = SummarizeRow
+
+    sentences: int = Field(default=4, gt=0, description="How many sentences to pick.")
+    scoring: Literal["sum", "mean", "lead"] = Field(
+        default="mean",
+        description="How sentences are ranked: by their keywords' weights, by that sum per word, "
+        "or by coming first.",
+    )
+
+
+class Parse(RecordSpec[ParseRow]):
+    """Parse each record with a context-free grammar."""
+
+    job = "parse"
+    queue = "annotate"
+    row = ParseRow
+
+    grammar: PathOrName = Field(
+        description="A file with rules as NLTK writes them: S -> NP VP.",
+        json_schema_extra={"metavar": "FILE"},
+    )
+    max_trees: int = Field(default=10, gt=0, le=10_000, description="The most trees for a record.")
+
+    def located(self, absolute: Callable[[str], str]) -> Self:
+        return self.model_copy(update={"grammar": absolute(self.grammar)})

@@ -1,0 +1,1 @@
+"""The jobs on spaCy and NLTK: tag, ner, freq, summarize and parse."""

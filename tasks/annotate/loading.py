@@ -1,0 +1,61 @@
+"""What the jobs on spaCy share: fix the model when the job is planned, and load that very one."""
+
+from collections.abc import Collection
+from hashlib import sha256
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from shardmill.broker.errors import JobFailed, UsageError
+from shardmill.broker.specs import WithFilters, WithModel
+from shardmill.tasks.annotate.components import select
+from shardmill.tasks.annotate.finding import Model, find_model
+from shardmill.tasks.kinds import Notify, Preparation
+
+if TYPE_CHECKING:
+    from shardmill.tasks.annotate.pipeline import Pipeline
+
+LIBRARIES = ("spacy", "nltk")
+
+
+def prepare_model(
+    model: Model, needs: Collection[str], notify: Notify, patterns: bytes = b""
+) -> Preparation:
+    language = model.meta["lang"]
+    notify(f"Model: {model.name}, for the language {language}.")
+    digests = {"model": model.digest}
+    if patterns:
+        digests["file of patterns"] = sha256(patterns).hexdigest()
+    components = list(select(model, needs).run)
+    settings = {"model": model.name, "language": language, "components": components}
+    return Preparation(digests, settings, patterns)
+
+
+def load_pipeline(spec: WithModel, needs: Collection[str], preparation: Preparation) -> "Pipeline":
+    from shardmill.tasks.annotate.pipeline import pipeline_of
+
+    model = find_model(spec.model, lambda text: None)
+    if model.digest != preparation.digests["model"]:
+        raise JobFailed(
+            f"A worker's {spec.model} differs from the one that the job was planned with. "
+            "Give all workers the same, or start the job anew with --overwrite."
+        )
+    return pipeline_of(model, model.digest, select(model, needs), preparation.model)
+
+
+def needs_of_filters(spec: WithFilters) -> set[str]:
+    return {"pos"} if spec.pos or spec.drop_pos else set()
+
+
+def check_labels(labels: Collection[str], model: Model, own: Collection[str] = ()) -> None:
+    known = {*own}
+    for component in select(model, ["entities"]).run:
+        known.update(model.meta["labels"].get(component, ()))
+    if unknown := [label for label in labels if label not in known]:
+        raise UsageError(
+            f"The model {model.name} has no label {unknown[0]}. "
+            f"Its labels: {', '.join(sorted(known))}."
+        )
+
+
+def preload() -> None:
+    import_module("shardmill.tasks.annotate.pipeline")

@@ -1,0 +1,61 @@
+"""ner as a record job."""
+
+import json
+from functools import partial
+from typing import Any
+
+from shardmill.broker.errors import UsageError
+from shardmill.broker.specs import Ner
+from shardmill.tasks.annotate import loading
+from shardmill.tasks.annotate.finding import find_model
+from shardmill.tasks.annotate.tokens import entities_of
+from shardmill.tasks.kinds import Notify, Preparation
+from shardmill.tasks.rows.kind import RecordKind
+from shardmill.tasks.rows.runner import Function
+from shardmill.tasks.storage import read_text
+
+_NEEDS = ("entities",)
+
+
+class NerKind(RecordKind[Ner]):
+    pace = 120e3
+    libraries = loading.LIBRARIES
+
+    def resolve(self, spec: Ner, notify: Notify) -> Preparation:
+        patterns = _read_patterns(spec.patterns) if spec.patterns else []
+        model = find_model(spec.model, notify)
+        loading.check_labels(spec.labels, model, own={each["label"] for each in patterns})
+        stored = json.dumps(patterns).encode() if patterns else b""
+        return loading.prepare_model(model, _NEEDS, notify, stored)
+
+    def load(self, spec: Ner, preparation: Preparation) -> Function:
+        pipeline = loading.load_pipeline(spec, _NEEDS, preparation)
+        extract = partial(entities_of, labels=spec.labels)
+        return lambda records: [
+            {"entities": [entity for piece in pieces for entity in piece]}
+            for pieces in pipeline.map([record.text for record in records], extract)
+        ]
+
+    def preload(self) -> None:
+        loading.preload()
+
+
+def _read_patterns(url: str) -> list[dict[str, Any]]:
+    patterns = []
+    for number, line in enumerate(read_text(url, "--patterns").split("\n"), 1):
+        try:
+            pattern: Any = json.loads(line)
+        except ValueError:
+            pattern = {}
+        match pattern:
+            case {"label": str(label), "pattern": str(what) | list(what)} if label and what:
+                patterns.append(pattern)
+            case _ if line.strip():
+                raise UsageError(
+                    f"{url}, line {number}, is no pattern. Write one a line, such as: "
+                    '{"label": "ORG", "pattern": "Shardmill"}'
+                )
+    return patterns
+
+
+KIND = NerKind()

@@ -1,0 +1,106 @@
+"""parse as a record job: NLTK's chart parser, with a user's context-free grammar."""
+
+import re
+from collections.abc import Iterator, Sequence
+from hashlib import sha256
+from importlib import import_module
+from itertools import islice
+from typing import Any
+
+from shardmill.broker.errors import UsageError
+from shardmill.broker.specs import Parse
+from shardmill.broker.wording import some_of
+from shardmill.tasks.kinds import Notify, Preparation
+from shardmill.tasks.rows.kind import RecordKind
+from shardmill.tasks.rows.runner import Function
+from shardmill.tasks.storage import read_text
+
+#: A chart takes cubic time.
+MAX_WORDS = 100
+
+_BRACKETS = str.maketrans({"(": "-LRB-", ")": "-RRB-"})
+_WORD_OR_SIGN = re.compile(r"\w+(?:['’-]\w+)*|\S")
+
+
+class ParseKind(RecordKind[Parse]):
+    pace = 20e3
+    libraries = ("nltk",)
+
+    def resolve(self, spec: Parse, notify: Notify) -> Preparation:
+        rules = read_text(spec.grammar, "--grammar").replace("→", "->")
+        _check_grammar(rules, spec.grammar)
+        return Preparation({"grammar": sha256(rules.encode()).hexdigest()}, {}, rules.encode())
+
+    def load(self, spec: Parse, preparation: Preparation) -> Function:
+        from nltk import CFG, ChartParser
+
+        grammar = CFG.fromstring(preparation.model.decode())
+        parser = ChartParser(grammar)
+        lexicon = {s for rule in grammar.productions() for s in rule.rhs() if isinstance(s, str)}
+
+        def parse(text: str) -> dict[str, Any]:
+            words = _words_of(text, lexicon)
+            chart = parser.chart_parse(words)
+            roots = chart.select(start=0, end=len(words), lhs=grammar.start(), is_complete=True)
+            trees = (tree for root in roots for tree in _trees(chart, root, frozenset()))
+            found = list(islice(trees, spec.max_trees + 1))
+            return {"trees": found[: spec.max_trees], "has_more": len(found) > spec.max_trees}
+
+        return lambda records: [parse(record.text) for record in records]
+
+    def preload(self) -> None:
+        import_module("nltk")
+
+
+def _check_grammar(rules: str, url: str) -> None:
+    from nltk import CFG
+
+    try:
+        productions = CFG.fromstring(rules).productions()
+    except ValueError as error:
+        raise UsageError(
+            f"{url} is no grammar ({' '.join(str(error).split())}). "
+            "Write rules such as: S -> NP VP and N -> 'dog' | 'cat'"
+        ) from error
+    used = {s for rule in productions for s in rule.rhs() if not isinstance(s, str)}
+    if undefined := sorted(map(str, used - {rule.lhs() for rule in productions})):
+        raise UsageError(
+            f"{url} has no rule for {some_of(undefined)}. Add one, or put a word in quotes."
+        )
+
+
+def _words_of(text: str, lexicon: set[str]) -> list[str]:
+    """Split at spaces. What the grammar does not know as it stands is split at its signs."""
+    chunks = text.split(maxsplit=MAX_WORDS)
+    parts = (([c] if c in lexicon else (m[0] for m in _WORD_OR_SIGN.finditer(c))) for c in chunks)
+    words = list(islice((word for part in parts for word in part), MAX_WORDS + 1))
+    if len(words) > MAX_WORDS:
+        raise ValueError(f"It has over {MAX_WORDS} words. Give one sentence a record.")
+    if unknown := [repr(word[:40]) for word in dict.fromkeys(words) if word not in lexicon]:
+        raise ValueError(f"The grammar does not have the word {some_of(unknown)}.")
+    return words
+
+
+def _trees(chart: Any, edge: Any, above: frozenset[Any]) -> Iterator[str]:
+    """One at a time. NLTK's own walk builds them all first, and there can be billions."""
+    if isinstance(edge.lhs(), str):
+        yield edge.lhs().translate(_BRACKETS)
+    elif (node := (edge.lhs(), edge.span())) not in above:  # A -> A would never end.
+        for children in chart.child_pointer_lists(edge):
+            for inside in _sequences(chart, children, above | {node}):
+                yield f"({edge.lhs()}{inside})"
+
+
+def _sequences(chart: Any, edges: Sequence[Any], above: frozenset[Any]) -> Iterator[str]:
+    if not edges:
+        yield ""
+        return
+    for first in _trees(chart, edges[0], above):
+        rests = _sequences(chart, edges[1:], above)
+        if (rest := next(rests, None)) is None:
+            return  # Then no other first tree has a rest, either.
+        yield f" {first}{rest}"
+        yield from (f" {first}{rest}" for rest in rests)
+
+
+KIND = ParseKind()

@@ -1,0 +1,52 @@
+"""Cut a long text into pieces that a model can take in bounded memory."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from itertools import pairwise
+
+#: A text up to this many characters is taken whole.
+LONGEST_WHOLE = 40_000
+#: spaCy's tokenizer takes quadratic time on a run of signs, so a longer run without a space is cut.
+LONGEST_WORD = 2_000
+
+_PIECE = 4_000  # A longer text is cut soon after this many: many pieces make a good batch.
+_BREAKS = [
+    re.compile(r"\n[^\S\n]*\n\s*"),
+    re.compile(
+        r"""(?<!\b[A-Z])(?<!\b[A-Z][a-z])(?<!Mrs)[.!?]["'”’)]*\s+(?![a-z\s])|[。！？]+\s*"""
+    ),
+    re.compile(r"\n\s*"),
+    re.compile(r"\s+"),
+]
+_OVERLONG_WORD = re.compile(rf"(?<!\S)\S{{{LONGEST_WORD + 1},}}")
+
+
+def pieces_of(text: str) -> Iterator[tuple[int, str]]:
+    """Each with its offset. They end at a paragraph's end if one is near, or else a sentence's."""
+    cuts = {0, len(text), *_cuts_in_words(text)}
+    if len(text) > LONGEST_WHOLE:
+        at = 0
+        while at < len(text) - 2 * _PIECE:
+            at = _next_break(text, at + _PIECE, at + 3 * _PIECE)
+            cuts.add(at)
+    return ((start, text[start:end]) for start, end in pairwise(sorted(cuts)))
+
+
+def _cuts_in_words(text: str) -> Iterator[int]:
+    for word in _OVERLONG_WORD.finditer(text):
+        at = word.start()
+        while word.end() - at > LONGEST_WORD:
+            yield (at := _next_break(text, at + LONGEST_WORD // 2, at + LONGEST_WORD))
+
+
+def _next_break(text: str, earliest: int, latest: int) -> int:
+    for pattern in _BREAKS:
+        if found := pattern.search(text, earliest, latest):
+            return found.end()
+    places = range(min(latest, len(text) - 1), earliest, -1)
+    return next((at for at in places if _starts_a_character(text, at)), earliest)
+
+
+def _starts_a_character(text: str, at: int) -> bool:
+    return unicodedata.category(text[at])[0] != "M" and "\u200d" not in text[at - 1 : at + 1]

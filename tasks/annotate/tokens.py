@@ -1,0 +1,102 @@
+"""From a Doc to plain values: its tokens by column, its sentences and its entities."""
+
+from collections.abc import Callable, Collection, Sequence
+from functools import cache, lru_cache
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any
+
+from shardmill.broker.errors import UsageError
+from shardmill.broker.specs import WithFilters
+
+if TYPE_CHECKING:
+    from spacy.tokens import Doc, Token
+
+_WORDNET_POS = {"NOUN": "n", "PROPN": "n", "VERB": "v", "AUX": "v", "ADJ": "a", "ADV": "r"}
+_REMEMBERED = 50_000
+
+
+def kept_tokens(doc: "Doc", spec: WithFilters, *, spaces: bool = True) -> list["Token"]:
+    tokens = list(doc)
+    for kind in {*spec.drop} | (set() if spaces else {"space"}):
+        tokens = [token for token in tokens if not getattr(token, f"is_{kind}")]
+    if spec.pos:
+        tokens = [token for token in tokens if token.pos_ in spec.pos]
+    if spec.drop_pos:
+        tokens = [token for token in tokens if token.pos_ not in spec.drop_pos]
+    return tokens
+
+
+def column_of(field: str, tokens: Sequence["Token"]) -> list[Any]:
+    """Equal strings are one object, since a long record has a million tokens."""
+    shared: dict[Any, Any] = {}
+    return [shared.setdefault(value, value) for value in map(_GETTERS[field], tokens)]
+
+
+def heads_of(tokens: Sequence["Token"]) -> list[int | None]:
+    """Each head's index among these tokens, or None if it is not among them."""
+    places = {token.i: place for place, token in enumerate(tokens)}
+    return [places.get(token.head.i) for token in tokens]
+
+
+def sentences_of(doc: "Doc", offset: int) -> list[dict[str, int]]:
+    return [{"start": offset + s.start_char, "end": offset + s.end_char} for s in doc.sents]
+
+
+def entities_of(doc: "Doc", offset: int, labels: Collection[str] = ()) -> list[dict[str, Any]]:
+    return [
+        {
+            "text": entity.text,
+            "label": entity.label_,
+            "start": offset + entity.start_char,
+            "end": offset + entity.end_char,
+        }
+        for entity in doc.ents
+        if not labels or entity.label_ in labels
+    ]
+
+
+@lru_cache(maxsize=_REMEMBERED)
+def stem(word: str) -> str:
+    return str(_stemmer().stem(word))
+
+
+@lru_cache(maxsize=_REMEMBERED)
+def wordnet_lemma(word: str, pos: str) -> str:
+    """WordNet has only nouns, verbs, adjectives and adverbs, and all in lower case."""
+    if pos not in _WORDNET_POS:
+        return word.lower()
+    return str(wordnet().lemmatize(word.lower(), _WORDNET_POS[pos]))
+
+
+@cache
+def wordnet() -> Any:
+    from nltk.stem import WordNetLemmatizer
+
+    lemmatizer = WordNetLemmatizer()
+    try:
+        lemmatizer.lemmatize("words")
+    except LookupError:
+        raise UsageError(
+            "wordnet_lemma needs NLTK's data. "
+            "On the workers, run: python -m nltk.downloader wordnet"
+        ) from None
+    return lemmatizer
+
+
+@cache
+def _stemmer() -> Any:
+    from nltk.stem import PorterStemmer
+
+    return PorterStemmer(
+        PorterStemmer.ORIGINAL_ALGORITHM
+    )  # NLTK's default is a dialect of its own.
+
+
+_GETTERS: dict[str, Callable[["Token"], Any]] = {
+    "text": attrgetter("text"),
+    **{name: attrgetter(f"{name}_") for name in ("lemma", "pos", "tag", "dep")},
+    **{name: attrgetter(name) for name in ("is_stop", "is_punct", "is_alpha", "is_space")},
+    "morph": lambda token: str(token.morph),
+    "stem": lambda token: stem(token.text),
+    "wordnet_lemma": lambda token: wordnet_lemma(token.text, token.pos_),
+}

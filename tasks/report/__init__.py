@@ -1,0 +1,1 @@
+"""`shardmill report`: one page about a finished job."""

@@ -1,0 +1,116 @@
+"""Read what a report shows from an output folder: figures from its first rows, and a sample."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
+
+from pydantic_core import from_json
+
+from shardmill.broker.errors import ShardmillError
+from shardmill.tasks.corpus.reading import Corpus
+from shardmill.tasks.corpus.records import Record, id_from
+from shardmill.tasks.documents import Manifest
+from shardmill.tasks.folder import ERRORS, OutputFolder
+
+Row = dict[str, Any]
+
+_MOST_BYTES = 100 << 20
+_MOST_ROWS = 100_000
+_SAMPLE = 6
+_SAMPLE_WITHIN = 200  # Rows. Finding a sample's texts means reading the corpus that far.
+_FAILURES_SHOWN = 20
+_CONTENT_WORDS = {"NOUN", "PROPN", "VERB", "ADJ", None}
+
+
+@dataclass
+class Findings:
+    rows: int = 0
+    charts: dict[str, Counter[str]] = field(default_factory=dict)
+    #: Rows, each with its record's text if the corpus is still there.
+    sample: list[tuple[Row, str | None]] = field(default_factory=list)
+    failures: list[Row] = field(default_factory=list)
+
+    def count(self, chart: str, name: str, times: int = 1) -> None:
+        self.charts.setdefault(chart, Counter())[name] += times
+
+
+def look_over(folder: OutputFolder, manifest: Manifest) -> Findings:
+    findings, first = Findings(), []
+    for row in islice(_rows(folder, manifest), _MOST_ROWS):
+        findings.rows += 1
+        _tally(row, findings)
+        if findings.rows <= _SAMPLE_WITHIN and "id" in row:
+            first.append(row)
+    sample = [row for row in first if row.get("entities", True)][:_SAMPLE] or first[:_SAMPLE]
+    texts = _texts_of(sample, manifest)
+    findings.sample = [(row, next(texts, None)) for row in sample]
+    with folder.open(ERRORS) as errors:
+        findings.failures = list(map(from_json, islice(errors, _FAILURES_SHOWN)))
+    return findings
+
+
+def _tally(row: Row, findings: Findings) -> None:
+    if "term" in row and "id" not in row:
+        findings.count("Top terms", row["term"], row["count"])
+        if row.get("label"):
+            findings.count("Entity labels", row["label"], row["count"])
+    for entity in row.get("entities", ()):
+        findings.count("Entity labels", entity["label"])
+        findings.count("Top entities", entity["text"])
+    for token in row.get("tokens", ()):
+        if pos := token.get("pos"):
+            findings.count("Parts of speech", pos)
+        if pos in _CONTENT_WORDS and token["text"].isalpha():
+            findings.count("Top terms", (token.get("lemma") or token["text"]).lower())
+
+
+def _rows(folder: OutputFolder, manifest: Manifest) -> Iterator[Row]:
+    """With the job's own fields only: a kept field may have any name and shape."""
+    kept, size = getattr(manifest.parsed_spec, "keep", ()), 0
+    for name in manifest.files:
+        if name.startswith("part-") and name.endswith((".jsonl", ".parquet")):
+            for line in _lines(folder, name):
+                yield {key: value for key, value in from_json(line).items() if key not in kept}
+                size += len(line)
+                if size > _MOST_BYTES:
+                    return
+
+
+def _lines(folder: OutputFolder, name: str) -> Iterator[bytes]:
+    with folder.open(name) as file:
+        if name.endswith(".jsonl"):
+            yield from file
+            return
+        from shardmill.tasks.rows.parquet import read_row_group
+
+        group, is_last = 0, False
+        while not is_last:
+            lines, is_last = read_row_group(file, group)
+            yield from lines.splitlines()
+            group += 1
+
+
+def _texts_of(sample: list[Row], manifest: Manifest) -> Iterator[str]:
+    """Rows hold no text, so it is looked up. This ends early if the corpus is gone or changed."""
+    records = islice(_records(Corpus(manifest.inputs, manifest.parsed_spec)), 10 * _SAMPLE_WITHIN)
+    with suppress(OSError, ShardmillError):
+        for row in sample:
+            spans = [*row.get("entities", ()), *row.get("tokens", ())]
+            for record_id, text in records:  # Ids may repeat, so the spans must fit too.
+                if record_id == row["id"] and all(
+                    text[s["start"] : s["end"]] == s["text"] for s in spans
+                ):
+                    yield text
+                    break
+
+
+def _records(corpus: Corpus) -> Iterator[tuple[Any, str]]:
+    for index, file in enumerate(corpus.files):
+        file.check_unchanged()
+        with corpus.open(index) as source:
+            for item in corpus.items(index, corpus.chosen(index, corpus.frames(source))):
+                if isinstance(item, Record):
+                    yield id_from(corpus.own_id(item), file.path, item.line), item.text

@@ -1,0 +1,37 @@
+"""Write OUT/report.html: one file, with no script and nothing to fetch."""
+
+from importlib.resources import files
+
+from jinja2 import Environment, StrictUndefined
+from pydantic import ValidationError
+
+from shardmill.broker.errors import UsageError
+from shardmill.tasks.documents import Manifest
+from shardmill.tasks.folder import MANIFEST, REPORT, REPORT_MARK, OutputFolder
+from shardmill.tasks.report import drawings
+from shardmill.tasks.report.findings import look_over
+from shardmill.tasks.storage import locate
+
+
+def write_report(output: str) -> str:
+    """Return where it was written."""
+    folder = OutputFolder(output, run="")
+    try:
+        manifest = folder.load(MANIFEST, Manifest)
+    except (FileNotFoundError, NotADirectoryError, ValidationError):
+        raise UsageError(f"{output} holds no finished job. Give a job's output folder.") from None
+    if folder.has(REPORT) and not folder.has_our_report():
+        raise UsageError(f"Shardmill did not write {output}/{REPORT}. Move it away first.")
+    templates = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    templates.filters["number"] = "{:,}".format
+    page = templates.from_string((files(__package__) / "page.html").read_text("utf-8")).render(
+        mark=REPORT_MARK,
+        output=output,
+        manifest=manifest,
+        options=manifest.parsed_spec.model_dump(mode="json", exclude_defaults=True),
+        findings=look_over(folder, manifest),
+        drawings=drawings,
+    )
+    fs, path = locate(f"{output}/{REPORT}")
+    fs.pipe_file(path, page.encode())
+    return f"{output}/{REPORT}"
