@@ -35,7 +35,7 @@ def describe_estimate(estimate: Estimate) -> str:
         "time": f"{duration(estimate.seconds)}, with {estimate.slots} at once",
         "output": decimal(estimate.output_bytes),
     }
-    return "\n".join([f"Expected, from a sample of {estimate.sampled:,} records:", *_table(rows)])
+    return "\n".join([f"Expected, from {estimate.sampled:,} of the records:", *_table(rows)])
 
 
 def _table(rows: dict[str, str]) -> list[str]:

@@ -118,6 +118,7 @@ class Client:
         self, spec: RecordSpec[Any], inputs: Inputs, *, output: Location | None = None
     ) -> Estimate:
         """Run a small sample, and tell what the whole job would take. Nothing is written."""
+        _check_is_record_job(spec)
         started = time.monotonic()
         request = _request(spec, inputs, absolute(output) if output else "", overwrite=False)
         self._connection.prepare_for(spec)
@@ -130,11 +131,14 @@ class Client:
         # Starting, planning and loading the model took as long as they will in the job.
         overhead = time.monotonic() - started - max(part.took_seconds for part in parts)
         rounds_per_shard = -(-parts[0].shards // slots) / parts[0].shards
+        records = sum(part.records for part in parts)
+        # The end of a --limit is known only to within a buffer, so the sample may reach past it.
+        share = min((spec.limit or records) / records, 1) if records else 1
         return Estimate(
-            records=round(sum(part.records for part in parts)),
-            failed=round(sum(part.failed for part in parts)),
-            seconds=overhead + sum(part.work_seconds for part in parts) * rounds_per_shard,
-            output_bytes=round(sum(part.output_bytes for part in parts)),
+            records=round(share * records),
+            failed=round(share * sum(part.failed for part in parts)),
+            seconds=overhead + share * sum(part.work_seconds for part in parts) * rounds_per_shard,
+            output_bytes=round(share * sum(part.output_bytes for part in parts)),
             sampled=sum(part.sampled for part in parts),
             slots=slots,
         )
@@ -163,7 +167,13 @@ def _request(spec: Spec, inputs: Inputs, output: str, overwrite: bool) -> Reques
     )
 
 
+def _check_is_record_job(spec: Spec) -> None:
+    if not isinstance(spec, RecordSpec):
+        raise UsageError(f"{spec.job} gives no row for each record. Use `submit`.")
+
+
 def _run_question(spec: RecordSpec[Any], records: InlineRecords) -> RunQuestion:
+    _check_is_record_job(spec)
     if spec.format != "jsonl":
         raise UsageError(f"--format {spec.format} needs an output folder. Give files and -o.")
     if isinstance(records, str | Mapping):

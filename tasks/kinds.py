@@ -32,8 +32,8 @@ class Preparation:
     digests: dict[str, str] = field(default_factory=dict)
     #: These go into the plan and the manifest.
     settings: Facts = field(default_factory=dict)
-    #: This goes into the work folder.
-    model: bytes = b""
+    #: A tokenizer, a grammar or the like. It goes into the work folder, for all workers to use.
+    content: bytes = b""
 
 
 class Kind(ABC, Generic[SpecT]):

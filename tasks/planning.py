@@ -48,7 +48,7 @@ def draft_plan(request: Request, notify: Notify) -> Draft:
         replaces=[],
         warnings=[] if any_name else list(_warnings(files, passed_over)),
     )
-    return Draft(plan, preparation.model)
+    return Draft(plan, preparation.content)
 
 
 def corpus_of(plan: Plan) -> Corpus:

@@ -131,6 +131,12 @@ class WithFilters(WithModel):
         default=(), description="Leave out these parts of speech.", json_schema_extra=_NAMES
     )
 
+    @model_validator(mode="after")
+    def _filters_agree(self) -> Self:
+        if both := sorted({*self.pos} & {*self.drop_pos}):
+            raise ValueError(f"--pos keeps {both[0]} and --drop-pos drops it. Choose one.")
+        return self
+
 
 class Tag(WithFilters, RecordSpec[TagRow]):
     """Find each record's sentences, tokens, lemmas, parts of speech, dependencies and entities."""

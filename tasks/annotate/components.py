@@ -15,7 +15,7 @@ _PARSERS = {"parser", "beam_parser"}
 _SPLITTERS = {"senter", "sentencizer"}
 _EMBEDDERS = {"tok2vec", "transformer", "curated_transformer"}
 
-#: For each need, the factories that set it. The taggers also help a lemmatizer.
+#: For each need, the factories that set it.
 _SET_BY = {
     "tag": _TAGGERS,
     "pos": _TAGGERS,
@@ -25,6 +25,7 @@ _SET_BY = {
     "head": _PARSERS,
     "entities": _FINDERS,
 }
+_ALSO_READS = {"lemma": _TAGGERS, "dep": {"attribute_ruler"}}
 _KNOWN = {"textcat", "textcat_multilabel", "spancat", *_SPLITTERS, *_EMBEDDERS}.union(
     *_SET_BY.values()
 )
@@ -43,11 +44,18 @@ def select(model: Model, needs: Collection[str]) -> Selection:
     config.read(model.folder / "config.cfg", "utf-8")
     every = json.loads(config["nlp"]["pipeline"])
     disabled = json.loads(config["nlp"].get("disabled", "[]"))
-    factories = {
-        name: json.loads(config[f"components.{name}"]["factory"])
-        for name in every
-        if name not in disabled
-    }
+    enabled = (name for name in every if name not in disabled)
+    factories = {name: json.loads(config[f"components.{name}"]["factory"]) for name in enabled}
+    wanted = _factories_for(needs, model, factories)
+    if any(_listens(config, name) for name in factories if factories[name] in wanted):
+        wanted |= _EMBEDDERS
+    run = tuple(name for name in factories if factories[name] in wanted)
+    has_sentences = bool((_PARSERS | _SPLITTERS) & set(factories.values()))
+    exclude = tuple(name for name in every if name not in run)
+    return Selection(run, exclude, "sentences" in needs and not has_sentences)
+
+
+def _factories_for(needs: Collection[str], model: Model, factories: dict[str, str]) -> set[str]:
     present, wanted = set(factories.values()), set[str]()
     for need in sorted(_SET_BY.keys() & needs):
         if not _SET_BY[need] & present:
@@ -55,20 +63,14 @@ def select(model: Model, needs: Collection[str]) -> Selection:
                 f"The model {model.name} has no component that gives {need}. Choose another "
                 "--model, or leave out what needs it."
             )
-        wanted |= _SET_BY[need] | (_TAGGERS if need == "lemma" else set())
-    if "sentences" in needs:
-        wanted |= _PARSERS if _PARSERS & present else _SPLITTERS
-    if {"pos", "morph", "lemma"} & set(needs) and _rules_read_dependencies(model, factories):
+        wanted |= _SET_BY[need] | _ALSO_READS.get(need, set())
+    if present - _KNOWN:  # A component that we do not know may read and change anything.
+        return present
+    if "sentences" in needs or (
+        {"pos", "morph", "lemma"} & set(needs) and _rules_read_dependencies(model, factories)
+    ):
         wanted |= _PARSERS
-    # A component that we do not know may change anything.
-    run = [
-        name for name, factory in factories.items() if factory in wanted or factory not in _KNOWN
-    ]
-    if any(_listens(config, name) for name in run):
-        run = [name for name in factories if name in run or factories[name] in _EMBEDDERS]
-    has_sentences = bool((_PARSERS | _SPLITTERS) & present)
-    exclude = tuple(name for name in every if name not in run)
-    return Selection(tuple(run), exclude, "sentences" in needs and not has_sentences)
+    return wanted | _SPLITTERS if wanted & (_PARSERS | _FINDERS) else wanted
 
 
 def _rules_read_dependencies(model: Model, factories: dict[str, str]) -> bool:

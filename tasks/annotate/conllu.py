@@ -22,32 +22,14 @@ class ConlluPart(Part):
 
     def write(self, copied: dict[str, Any], result: dict[str, Any]) -> None:
         tokens: Table = result["tokens"]
-        starts, names = tokens.columns["start"], _entity_tags(result)
-        record_id, *kept = map(_on_one_line, copied.values())
-        comments = [
-            f"newdoc id = {record_id}",
-            *map(" = ".join, zip(list(copied)[1:], kept, strict=True)),
-        ]
-        spans = (
-            [bisect_left(starts, s[edge]) for edge in ("start", "end")] for s in result["sentences"]
-        )
-        file = self._file
-        for number, (first, last) in enumerate((span for span in spans if span[0] < span[1]), 1):
-            words = tokens.rows(first, last)
-            joins = [
-                word["end"] == next_start
-                for word, next_start in zip(
-                    words, [*starts[first + 1 : last + 1], -1], strict=False
-                )
-            ]
-            text = "".join(
-                word["text"] + " " * (not joined) for word, joined in zip(words, joins, strict=True)
-            )
-            comments += [f"sent_id = {record_id}-{number}", f"text = {text.rstrip()}"]
-            lines = [f"# {comment}" for comment in comments]
-            for place, (word, joined) in enumerate(zip(words, joins, strict=True), first):
-                misc = list(_misc(word, joined, names.get(place)))
-                lines.append(_line(word, place, first, misc))
+        file, entity_tags = self._file, _entity_tags(result)
+        about = {name: _on_one_line(value) for name, value in copied.items()}
+        record_id = about.pop("id")
+        comments = [f"newdoc id = {record_id}", *(f"meta::{n} = {v}" for n, v in about.items())]
+        sentences = filter(None, (_places_in(span, tokens) for span in result["sentences"]))
+        for number, places in enumerate(sentences, 1):
+            comments.append(f"sent_id = {record_id}-{number}")
+            lines = [*(f"# {each}" for each in comments), *_sentence(tokens, places, entity_tags)]
             file.write("\n".join([*lines, "\n"]).encode())
             comments = []
 
@@ -56,10 +38,24 @@ class ConlluPart(Part):
         return self.create("conllu")
 
 
+def _places_in(span: dict[str, Any], tokens: Table) -> range:
+    return range(*(bisect_left(tokens.columns["start"], span[edge]) for edge in ("start", "end")))
+
+
+def _sentence(tokens: Table, places: range, entity_tags: dict[int, str]) -> Iterator[str]:
+    words = tokens.rows(places.start, places.stop)
+    next_starts = [*tokens.columns["start"][places.start + 1 : places.stop + 1], None]
+    joins = [word["end"] == start for word, start in zip(words, next_starts, strict=False)]
+    text = "".join(word["text"] + " " * (not join) for word, join in zip(words, joins, strict=True))
+    yield f"# text = {text.rstrip()}"
+    for place, word, is_joined in zip(places, words, joins, strict=True):
+        yield _line(word, place, places.start, list(_misc(word, is_joined, entity_tags.get(place))))
+
+
 def _line(word: dict[str, Any], place: int, first: int, misc: list[str]) -> str:
     head = word.get("head")
     head = None if head is None else str(0 if head == place else head - first + 1)
-    dep = "root" if word.get("dep") == "ROOT" else word.get("dep")
+    dep = "root" if head == "0" else word.get("dep")
     cells = [str(place - first + 1), *map(word.get, ("text", "lemma", "pos", "tag", "morph"))]
     return "\t".join(cell or "_" for cell in [*cells, head, dep, None, "|".join(misc)])
 
@@ -75,14 +71,11 @@ def _misc(word: dict[str, Any], is_joined: bool, entity_tag: str | None) -> Iter
 
 
 def _entity_tags(result: dict[str, Any]) -> dict[int, str]:
-    starts = result["tokens"].columns["start"]
-    tags: dict[int, str] = {}
-    for entity in result.get("entities", ()):
-        first, last = (bisect_left(starts, entity[edge]) for edge in ("start", "end"))
-        tags |= {
-            at: f"{'B' if at == first else 'I'}-{entity['label']}" for at in range(first, last)
-        }
-    return tags
+    return {
+        place: f"{'I' if inside else 'B'}-{entity['label']}"
+        for entity in result.get("entities", ())
+        for inside, place in enumerate(_places_in(entity, result["tokens"]))
+    }
 
 
 def _on_one_line(value: Any) -> str:

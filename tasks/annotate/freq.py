@@ -71,7 +71,7 @@ def _terms_of(doc: "Doc", spec: Freq) -> Counter[Term]:
     tokens = kept_tokens(doc, spec, spaces=False)
     if spec.of != "entities":
         words = column_of(_FIELDS[spec.of], tokens)
-        return Counter((word if spec.keep_case else word.lower(), "") for word in words)
+        return Counter((word if spec.keep_case else word.lower(), "") for word in words if word)
     kept = {token.i for token in tokens}  # An entity counts if the filters keep any of its tokens.
     return Counter(
         (" ".join(entity.text.split()), entity.label_)

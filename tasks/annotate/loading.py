@@ -39,7 +39,7 @@ def load_pipeline(spec: WithModel, needs: Collection[str], preparation: Preparat
             f"A worker's {spec.model} differs from the one that the job was planned with. "
             "Give all workers the same, or start the job anew with --overwrite."
         )
-    return pipeline_of(model, model.digest, select(model, needs), preparation.model)
+    return pipeline_of(model, model.digest, select(model, needs), preparation.content)
 
 
 def needs_of_filters(spec: WithFilters) -> set[str]:

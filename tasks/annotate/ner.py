@@ -14,7 +14,10 @@ from shardmill.tasks.rows.kind import RecordKind
 from shardmill.tasks.rows.runner import Function
 from shardmill.tasks.storage import read_text
 
-_NEEDS = ("entities",)
+_NEEDED_FOR = {
+    **{attribute: attribute.lower() for attribute in ("POS", "TAG", "MORPH", "LEMMA", "DEP")},
+    **dict.fromkeys(("IS_SENT_START", "SENT_START"), "sentences"),
+}
 
 
 class NerKind(RecordKind[Ner]):
@@ -26,10 +29,12 @@ class NerKind(RecordKind[Ner]):
         model = find_model(spec.model, notify)
         loading.check_labels(spec.labels, model, own={each["label"] for each in patterns})
         stored = json.dumps(patterns).encode() if patterns else b""
-        return loading.prepare_model(model, _NEEDS, notify, stored)
+        return loading.prepare_model(model, _needs(patterns), notify, stored)
 
     def load(self, spec: Ner, preparation: Preparation) -> Function:
-        pipeline = loading.load_pipeline(spec, _NEEDS, preparation)
+        pipeline = loading.load_pipeline(
+            spec, _needs(json.loads(preparation.content or "[]")), preparation
+        )
         extract = partial(entities_of, labels=spec.labels)
         return lambda records: [
             {"entities": [entity for piece in pieces for entity in piece]}
@@ -38,6 +43,12 @@ class NerKind(RecordKind[Ner]):
 
     def preload(self) -> None:
         loading.preload()
+
+
+def _needs(patterns: list[dict[str, Any]]) -> set[str]:
+    tokens = (token for each in patterns for token in each["pattern"] if isinstance(token, dict))
+    attributes = {name.upper() for token in tokens for name in token}
+    return {"entities", *(_NEEDED_FOR[name] for name in attributes & _NEEDED_FOR.keys())}
 
 
 def _read_patterns(url: str) -> list[dict[str, Any]]:
@@ -55,6 +66,8 @@ def _read_patterns(url: str) -> list[dict[str, Any]]:
                     f"{url}, line {number}, is no pattern. Write one a line, such as: "
                     '{"label": "ORG", "pattern": "Shardmill"}'
                 )
+    if not patterns:
+        raise UsageError(f"{url} holds no pattern. Add some, or leave out --patterns.")
     return patterns
 
 

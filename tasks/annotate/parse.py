@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from graphlib import CycleError, TopologicalSorter
 from hashlib import sha256
 from importlib import import_module
 from itertools import islice
@@ -19,6 +20,7 @@ from shardmill.tasks.storage import read_text
 MAX_WORDS = 100
 
 _BRACKETS = str.maketrans({"(": "-LRB-", ")": "-RRB-"})
+_TO_REWRITE = re.compile(r"""(?P<quote>['"])(?P<words>.*?)(?P=quote)|#.*|→""")
 _WORD_OR_SIGN = re.compile(r"\w+(?:['’-]\w+)*|\S")
 
 
@@ -27,14 +29,14 @@ class ParseKind(RecordKind[Parse]):
     libraries = ("nltk",)
 
     def resolve(self, spec: Parse, notify: Notify) -> Preparation:
-        rules = read_text(spec.grammar, "--grammar").replace("→", "->")
+        rules = _as_nltk_reads_it(read_text(spec.grammar, "--grammar"))
         _check_grammar(rules, spec.grammar)
         return Preparation({"grammar": sha256(rules.encode()).hexdigest()}, {}, rules.encode())
 
     def load(self, spec: Parse, preparation: Preparation) -> Function:
         from nltk import CFG, ChartParser
 
-        grammar = CFG.fromstring(preparation.model.decode())
+        grammar = CFG.fromstring(preparation.content.decode())
         parser = ChartParser(grammar)
         lexicon = {s for rule in grammar.productions() for s in rule.rhs() if isinstance(s, str)}
 
@@ -42,14 +44,28 @@ class ParseKind(RecordKind[Parse]):
             words = _words_of(text, lexicon)
             chart = parser.chart_parse(words)
             roots = chart.select(start=0, end=len(words), lhs=grammar.start(), is_complete=True)
-            trees = (tree for root in roots for tree in _trees(chart, root, frozenset()))
-            found = list(islice(trees, spec.max_trees + 1))
+            trees = (tree for root in roots for tree in _trees(chart, root))
+            try:
+                found = list(islice(trees, spec.max_trees + 1))
+            except RecursionError:
+                raise ValueError("Its tree is too deep to be written.") from None
             return {"trees": found[: spec.max_trees], "has_more": len(found) > spec.max_trees}
 
         return lambda records: [parse(record.text) for record in records]
 
     def preload(self) -> None:
         import_module("nltk")
+
+
+def _as_nltk_reads_it(rules: str) -> str:
+    """People also write →, comments after a rule, | on a new line, and 'New York' as one word."""
+
+    def rewrite(found: re.Match[str]) -> str:
+        if quote := found["quote"]:
+            return " ".join(quote + word + quote for word in found["words"].split())
+        return "->" if found[0] == "→" else ""
+
+    return re.sub(r"\s*\n\s*\|", " |", _TO_REWRITE.sub(rewrite, rules))
 
 
 def _check_grammar(rules: str, url: str) -> None:
@@ -67,6 +83,25 @@ def _check_grammar(rules: str, url: str) -> None:
         raise UsageError(
             f"{url} has no rule for {some_of(undefined)}. Add one, or put a word in quotes."
         )
+    _check_no_cycle(productions, url)
+
+
+def _check_no_cycle(productions: Sequence[Any], url: str) -> None:
+    """A symbol that can become just itself would give a sentence endless trees."""
+    vanishing: set[Any] = set()
+    while more := {r.lhs() for r in productions if vanishing.issuperset(r.rhs())} - vanishing:
+        vanishing |= more
+    becomes = TopologicalSorter[Any]()
+    for rule in productions:
+        if len(lasting := [symbol for symbol in rule.rhs() if symbol not in vanishing]) <= 1:
+            becomes.add(rule.lhs(), *(lasting or rule.rhs()))
+    try:
+        becomes.prepare()
+    except CycleError as cycle:
+        symbols = " -> ".join(map(str, reversed(cycle.args[1])))
+        raise UsageError(
+            f"In {url}, {symbols} can go round for ever. Remove one of those rules."
+        ) from None
 
 
 def _words_of(text: str, lexicon: set[str]) -> list[str]:
@@ -81,26 +116,23 @@ def _words_of(text: str, lexicon: set[str]) -> list[str]:
     return words
 
 
-def _trees(chart: Any, edge: Any, above: frozenset[Any]) -> Iterator[str]:
+def _trees(chart: Any, edge: Any) -> Iterator[str]:
     """One at a time. NLTK's own walk builds them all first, and there can be billions."""
     if isinstance(edge.lhs(), str):
         yield edge.lhs().translate(_BRACKETS)
-    elif (node := (edge.lhs(), edge.span())) not in above:  # A -> A would never end.
-        for children in chart.child_pointer_lists(edge):
-            for inside in _sequences(chart, children, above | {node}):
-                yield f"({edge.lhs()}{inside})"
+        return
+    for children in chart.child_pointer_lists(edge):
+        for inside in _sequences(chart, children):
+            yield f"({edge.lhs()}{inside})"
 
 
-def _sequences(chart: Any, edges: Sequence[Any], above: frozenset[Any]) -> Iterator[str]:
+def _sequences(chart: Any, edges: Sequence[Any]) -> Iterator[str]:
     if not edges:
         yield ""
         return
-    for first in _trees(chart, edges[0], above):
-        rests = _sequences(chart, edges[1:], above)
-        if (rest := next(rests, None)) is None:
-            return  # Then no other first tree has a rest, either.
-        yield f" {first}{rest}"
-        yield from (f" {first}{rest}" for rest in rests)
+    for first in _trees(chart, edges[0]):
+        for rest in _sequences(chart, edges[1:]):
+            yield f" {first}{rest}"
 
 
 KIND = ParseKind()

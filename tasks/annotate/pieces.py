@@ -7,8 +7,8 @@ from itertools import pairwise
 
 #: A text up to this many characters is taken whole.
 LONGEST_WHOLE = 40_000
-#: spaCy's tokenizer takes quadratic time on a run of signs, so a longer run without a space is cut.
-LONGEST_WORD = 2_000
+#: spaCy's tokenizer takes quadratic time on a run without spaces, above all on one of signs.
+LONGEST_WORD, LONGEST_SIGNS = 2_000, 200
 
 _PIECE = 4_000  # A longer text is cut soon after this many: many pieces make a good batch.
 _BREAKS = [
@@ -19,12 +19,15 @@ _BREAKS = [
     re.compile(r"\n\s*"),
     re.compile(r"\s+"),
 ]
-_OVERLONG_WORD = re.compile(rf"(?<!\S)\S{{{LONGEST_WORD + 1},}}")
+_OVERLONG = {
+    longest: re.compile(f"(?<!{member}){member}{{{longest + 1},}}+")
+    for member, longest in [(r"\S", LONGEST_WORD), (r"(?:[^\w\s]|_)", LONGEST_SIGNS)]
+}
 
 
 def pieces_of(text: str) -> Iterator[tuple[int, str]]:
     """Each with its offset. They end at a paragraph's end if one is near, or else a sentence's."""
-    cuts = {0, len(text), *_cuts_in_words(text)}
+    cuts = {0, len(text), *_cuts_in_runs(text)}
     if len(text) > LONGEST_WHOLE:
         at = 0
         while at < len(text) - 2 * _PIECE:
@@ -33,11 +36,12 @@ def pieces_of(text: str) -> Iterator[tuple[int, str]]:
     return ((start, text[start:end]) for start, end in pairwise(sorted(cuts)))
 
 
-def _cuts_in_words(text: str) -> Iterator[int]:
-    for word in _OVERLONG_WORD.finditer(text):
-        at = word.start()
-        while word.end() - at > LONGEST_WORD:
-            yield (at := _next_break(text, at + LONGEST_WORD // 2, at + LONGEST_WORD))
+def _cuts_in_runs(text: str) -> Iterator[int]:
+    for longest, pattern in _OVERLONG.items():
+        for run in pattern.finditer(text):
+            at = run.start()
+            while run.end() - at > longest:
+                yield (at := _next_break(text, at + longest // 2, at + longest))
 
 
 def _next_break(text: str, earliest: int, latest: int) -> int:

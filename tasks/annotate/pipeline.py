@@ -1,6 +1,7 @@
 """Run a spaCy model over texts of any length, in flat memory."""
 
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import lru_cache
@@ -80,7 +81,8 @@ class Pipeline:
         try:
             with self._nlp.select_pipes(enable=[]):  # Splitting names into tokens takes no model.
                 ruler.add_patterns(patterns)
-        except ValueError as error:
+            self._nlp("A trial.")  # Some mistakes show only when a pattern is used.
+        except (ValueError, AttributeError, re.error) as error:
             raise UsageError(f"spaCy refuses one of the --patterns ({_gist(error)}).") from error
 
 

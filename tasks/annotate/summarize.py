@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from spacy.tokens import Doc
 
 _KEYWORDS = {"PROPN", "ADJ", "NOUN", "VERB"}
+_FEWEST_WORDS = 10  # A shorter sentence counts as this long, or a heading would beat any other.
 
 
 class Candidate(NamedTuple):
@@ -43,7 +44,7 @@ def summary_of(sentences: Sequence[Candidate], spec: Summarize) -> str:
     def rank(place: int) -> tuple[float, int]:
         sentence = sentences[place]
         weight = sum(counts[keyword] for keyword in sentence.keywords)
-        scores = {"sum": weight, "mean": weight / max(sentence.words, 1), "lead": 0}
+        scores = {"sum": weight, "mean": weight / max(sentence.words, _FEWEST_WORDS), "lead": 0}
         return scores[spec.scoring], -place
 
     best = nlargest(spec.sentences, range(len(sentences)), key=rank)

@@ -1,6 +1,6 @@
 """tag as a record job."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from shardmill.broker.specs import Tag, Token
@@ -10,7 +10,7 @@ from shardmill.tasks.annotate.finding import find_model
 from shardmill.tasks.annotate.tokens import (
     column_of,
     entities_of,
-    heads_of,
+    heads_past_spaces,
     kept_tokens,
     sentences_of,
     wordnet,
@@ -42,15 +42,9 @@ class TagKind(RecordKind[Tag]):
 
         def extract(doc: "Doc", offset: int) -> dict[str, Any]:
             tokens = kept_tokens(doc, spec, spaces=spec.format != "conllu")
-            special: dict[str, Callable[[], list[Any]]] = {
-                "start": lambda: [offset + token.idx for token in tokens],
-                "end": lambda: [offset + token.idx + len(token) for token in tokens],
-                "head": lambda: heads_of(tokens),
-            }
-            piece = {
-                name: special[name]() if name in special else column_of(name, tokens)
-                for name in fields
-            }
+            piece = {name: column_of(name, tokens, offset) for name in fields}
+            if spec.format == "conllu" and "head" in piece:
+                piece["head"] = heads_past_spaces(tokens)
             if "sentences" in chosen:
                 piece["sentences"] = sentences_of(doc, offset)
             if "entities" in chosen:

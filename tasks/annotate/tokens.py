@@ -26,16 +26,26 @@ def kept_tokens(doc: "Doc", spec: WithFilters, *, spaces: bool = True) -> list["
     return tokens
 
 
-def column_of(field: str, tokens: Sequence["Token"]) -> list[Any]:
-    """Equal strings are one object, since a long record has a million tokens."""
-    shared: dict[Any, Any] = {}
+def column_of(field: str, tokens: Sequence["Token"], offset: int = 0) -> list[Any]:
+    if field in ("start", "end"):
+        return [offset + token.idx + len(token) * (field == "end") for token in tokens]
+    if field == "head":  # Its index among these tokens, or None if it is not among them.
+        places = {token.i: place for place, token in enumerate(tokens)}
+        return [places.get(token.head.i) for token in tokens]
+    shared: dict[Any, Any] = {}  # Equal strings are one object: a record may have a million.
     return [shared.setdefault(value, value) for value in map(_GETTERS[field], tokens)]
 
 
-def heads_of(tokens: Sequence["Token"]) -> list[int | None]:
-    """Each head's index among these tokens, or None if it is not among them."""
+def heads_past_spaces(tokens: Sequence["Token"]) -> list[int | None]:
+    """As the column "head", but a space's dependents go to its head, or to the first of them."""
     places = {token.i: place for place, token in enumerate(tokens)}
-    return [places.get(token.head.i) for token in tokens]
+    heads = []
+    for place, token in enumerate(tokens):
+        head = token.head
+        while head.is_space and head.head != head:
+            head = head.head
+        heads.append(places.setdefault(head.i, place) if head.is_space else places.get(head.i))
+    return heads
 
 
 def sentences_of(doc: "Doc", offset: int) -> list[dict[str, int]]:
@@ -87,9 +97,8 @@ def wordnet() -> Any:
 def _stemmer() -> Any:
     from nltk.stem import PorterStemmer
 
-    return PorterStemmer(
-        PorterStemmer.ORIGINAL_ALGORITHM
-    )  # NLTK's default is a dialect of its own.
+    # NLTK's default is a dialect of its own.
+    return PorterStemmer(PorterStemmer.ORIGINAL_ALGORITHM)
 
 
 _GETTERS: dict[str, Callable[["Token"], Any]] = {

@@ -1,6 +1,6 @@
 """NLTK's corpora as a file system of UTF-8 texts: nltk:gutenberg/austen-emma.txt."""
 
-from functools import lru_cache
+from functools import cache, lru_cache
 from io import BytesIO
 from typing import Any
 from zlib import crc32
@@ -19,50 +19,47 @@ class NltkFileSystem(AbstractFileSystem):  # type: ignore[misc]
         return path.rstrip("/")
 
     def info(self, path: str, **options: Any) -> dict[str, Any]:
-        texts = _corpus_at(path)
-        if path in texts:
-            text = texts[path]
+        if path in _paths_of(_corpus_in(path)):
+            text = _text_at(path)
             return {"name": path, "type": "file", "size": len(text), "etag": crc32(text)}
-        if any(name.startswith(f"{path}/") for name in texts):
+        if self.ls(path, detail=False):
             return {"name": path, "type": "directory", "size": 0}
         raise FileNotFoundError(path)
 
     def ls(self, path: str, detail: bool = True, **options: Any) -> list[Any]:
-        below = (
-            name.removeprefix(f"{path}/")
-            for name in _corpus_at(path)
-            if name.startswith(f"{path}/")
-        )
-        names = sorted({f"{path}/{name.partition('/')[0]}" for name in below})
+        folder = f"{path}/"
+        below = (each for each in _paths_of(_corpus_in(path)) if each.startswith(folder))
+        names = sorted({folder + each.removeprefix(folder).partition("/")[0] for each in below})
         return list(map(self.info, names)) if detail else names
 
     def _open(self, path: str, mode: str = "rb", **options: Any) -> BytesIO:
-        return BytesIO(_corpus_at(path)[path])
+        return BytesIO(_text_at(path))
 
 
-def _corpus_at(path: str) -> dict[str, bytes]:
-    return _corpus(path.removeprefix("nltk:").partition("/")[0])
+def _corpus_in(path: str) -> str:
+    return path.removeprefix("nltk:").partition("/")[0]
 
 
-@lru_cache(maxsize=4)
-def _corpus(name: str) -> dict[str, bytes]:
-    """These corpora are small. Each has its own encoding, which its reader knows."""
-    reader: Any = getattr(nltk.corpus, name, None)
+@cache
+def _paths_of(corpus: str) -> set[str]:
+    reader: Any = getattr(nltk.corpus, corpus, None)
     if not isinstance(reader, LazyCorpusLoader | CorpusReader):
-        raise UsageError(f'NLTK has no corpus "{name}". Name one such as nltk:gutenberg.')
+        raise UsageError(f'NLTK has no corpus "{corpus}". Name one such as nltk:gutenberg.')
     try:
-        return {f"nltk:{name}/{each}": _text_of(reader, each).encode() for each in reader.fileids()}
+        return {f"nltk:{corpus}/{file}" for file in reader.fileids()}
     except LookupError:
         raise UsageError(
-            f"NLTK's data for {name} is missing. "
-            f"On the workers, run: python -m nltk.downloader {name}"
+            f"NLTK's data for {corpus} is missing. "
+            f"On the workers, run: python -m nltk.downloader {corpus}"
         ) from None
 
 
-def _text_of(reader: Any, file: str) -> str:
-    """An annotated corpus gives its words without their tags, a sentence a line."""
+@lru_cache(maxsize=2)
+def _text_at(path: str) -> bytes:
+    """Its reader knows its encoding. An annotated corpus gives its words, a sentence a line."""
+    reader, file = getattr(nltk.corpus, _corpus_in(path)), path.partition("/")[2]
     if isinstance(reader, PlaintextCorpusReader | WordListCorpusReader):
-        return str(reader.raw(file))
+        return str(reader.raw(file)).encode()
     if not hasattr(reader, "sents"):
-        raise UsageError(f"{file} of that NLTK corpus is not running text. Name its file by path.")
-    return "\n".join(map(" ".join, reader.sents(file)))
+        raise UsageError(f"{path} is not running text. Name its file by its path.")
+    return "\n".join(map(" ".join, reader.sents(file))).encode()

@@ -24,7 +24,7 @@ class EncodeKind(RecordKind[Encode]):
     def load(self, spec: Encode, preparation: Preparation) -> Function:
         from shardmill.tasks.encode.encoders import encoder_for
 
-        encode = encoder_for(preparation.model, is_classic=preparation.settings["classic"])
+        encode = encoder_for(preparation.content, is_classic=preparation.settings["classic"])
         return lambda records: [{"ids": encode(record.text)} for record in records]
 
     def part_type(self, spec: Encode) -> type[Part]:

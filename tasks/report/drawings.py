@@ -6,7 +6,7 @@ from typing import Any
 from markupsafe import Markup
 
 _MOST_CHARACTERS = 1200
-_MOST_TOKENS = 28
+_TOKENS_THAT_FIT, _MOST_TOKENS = 11, 28
 
 
 def excerpt(text: str) -> str:
@@ -22,10 +22,10 @@ def draw_entities(row: dict[str, Any], text: str) -> Markup:
 
 
 def draw_tree(row: dict[str, Any]) -> Markup | None:
-    """The first sentence that is short enough to be read."""
+    """That of the sentence which best fills the page's width."""
     from spacy import displacy
 
-    tokens = row.get("tokens", [])[:2000]
+    tokens = row.get("tokens", [])
     if not tokens or "dep" not in tokens[0]:
         return None
     sentences = row.get("sentences", [])[:100] or [{"start": 0, "end": tokens[-1]["end"]}]
@@ -33,7 +33,7 @@ def draw_tree(row: dict[str, Any]) -> Markup | None:
         [n for n, token in enumerate(tokens) if each["start"] <= token["start"] < each["end"]]
         for each in sentences
     ]
-    chosen = next((s for s in by_sentence if 3 < len(s) <= _MOST_TOKENS), by_sentence[0])
+    chosen = min(by_sentence, key=lambda numbers: abs(len(numbers) - _TOKENS_THAT_FIT))
     places = {number: place for place, number in enumerate(chosen[:_MOST_TOKENS])}
     words = [{"text": tokens[n]["text"], "tag": escape(tokens[n].get("pos", ""))} for n in places]
     arcs = [

@@ -22,6 +22,7 @@ _MOST_ROWS = 100_000
 _SAMPLE = 6
 _SAMPLE_WITHIN = 200  # Rows. Finding a sample's texts means reading the corpus that far.
 _FAILURES_SHOWN = 20
+_ITEMS_SHOWN = 1000
 _CONTENT_WORDS = {"NOUN", "PROPN", "VERB", "ADJ", None}
 
 
@@ -43,13 +44,17 @@ def look_over(folder: OutputFolder, manifest: Manifest) -> Findings:
         findings.rows += 1
         _tally(row, findings)
         if findings.rows <= _SAMPLE_WITHIN and "id" in row:
-            first.append(row)
+            first.append({name: _start_of(value) for name, value in row.items()})
     sample = [row for row in first if row.get("entities", True)][:_SAMPLE] or first[:_SAMPLE]
     texts = _texts_of(sample, manifest)
     findings.sample = [(row, next(texts, None)) for row in sample]
     with folder.open(ERRORS) as errors:
         findings.failures = list(map(from_json, islice(errors, _FAILURES_SHOWN)))
     return findings
+
+
+def _start_of(value: Any) -> Any:
+    return value[:_ITEMS_SHOWN] if isinstance(value, list) else value
 
 
 def _tally(row: Row, findings: Findings) -> None:
@@ -63,7 +68,7 @@ def _tally(row: Row, findings: Findings) -> None:
     for token in row.get("tokens", ()):
         if pos := token.get("pos"):
             findings.count("Parts of speech", pos)
-        if pos in _CONTENT_WORDS and token["text"].isalpha():
+        if pos in _CONTENT_WORDS and token["text"].isalpha() and token["text"].isprintable():
             findings.count("Top terms", (token.get("lemma") or token["text"]).lower())
 
 

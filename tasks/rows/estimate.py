@@ -122,7 +122,7 @@ class _Window:
 def _windows(corpus: Corpus, sizes: Sequence[int], budget: float) -> Iterator[_Window]:
     files, spec = corpus.files, corpus.spec
     ends = list(accumulate(size * packing_of(files[n], spec) for n, size in enumerate(sizes)))
-    if ends[-1] <= max(budget / 16, _SMALLEST_WINDOW):
+    if ends[-1] <= max(budget / 16, _FEWEST_WINDOWS * _SMALLEST_WINDOW):
         yield _Window(corpus, sizes, 0, 0, ends[-1], ends[-1])
         return
     budget = min(budget, ends[-1] / 2)

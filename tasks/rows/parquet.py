@@ -1,6 +1,6 @@
 """Parts as Parquet."""
 
-from collections.abc import Iterator
+from collections.abc import Sized
 from functools import cached_property
 from itertools import accumulate
 from types import NoneType, UnionType
@@ -9,12 +9,11 @@ from typing import Any, BinaryIO, Union, get_args, get_origin
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import BaseModel
-from pydantic_core import from_json
 
-from shardmill.tasks.rows.parts import DoesNotFit, Part, Table, as_json
+from shardmill.tasks.rows.parts import SLICE, DoesNotFit, Part, Table, as_json
 
 _ROW_GROUP_BYTES = 16 << 20
-_ROWS_PER_BATCH = 128
+_ROWS_PER_BATCH, _ITEMS_PER_BATCH = 128, 100_000
 _TYPES = {
     "str": pa.string(),
     "int": pa.int64(),
@@ -33,14 +32,15 @@ class ParquetPart(Part):
         self._schema = pa.schema(copied + _fields_of(self.spec.row, self.spec.omitted))
         self._rows: list[dict[str, Any]] = []
         self._batches: list[pa.RecordBatch] = []
-        self._bytes = 0
+        self._bytes = self._items = 0
 
     def write(self, copied: dict[str, Any], result: dict[str, Any]) -> None:
         columns = self.settings.get("columns", {})
         self._rows.append(
             {name: _cell(name, copied[name], columns[name]) for name in copied} | result
         )
-        if len(self._rows) == _ROWS_PER_BATCH:
+        self._items += sum(len(value) for value in result.values() if isinstance(value, Sized))
+        if len(self._rows) == _ROWS_PER_BATCH or self._items >= _ITEMS_PER_BATCH:
             self._gather()
             if self._bytes >= _ROW_GROUP_BYTES:
                 self._flush()
@@ -54,7 +54,8 @@ class ParquetPart(Part):
         if self._rows:
             columns = [_array([row[f.name] for row in self._rows], f.type) for f in self._schema]
             self._batches.append(pa.record_batch(columns, schema=self._schema))
-            self._rows, self._bytes = [], self._bytes + self._batches[-1].nbytes
+            self._bytes += self._batches[-1].nbytes
+            self._rows, self._items = [], 0
 
     def _flush(self) -> None:
         if self._batches:
@@ -71,14 +72,22 @@ def read_row_group(file: BinaryIO, group: int) -> tuple[bytes, bool]:
     """A row group as JSON lines, and whether it is the part's last."""
     part = pq.ParquetFile(file)
     table = part.read_row_group(group, use_threads=False)
-    json_columns = [field.name for field in table.schema if field.type == _TYPES["json"]]
+    names = [as_json(name) + b":" for name in table.schema.names]
+    rows = zip(*(map(_json_of, column) for column in table.columns), strict=True)
+    lines = (b"{%b}\n" % b",".join(map(bytes.__add__, names, row)) for row in rows)
+    return b"".join(lines), group + 1 == part.num_row_groups
 
-    def lines() -> Iterator[bytes]:
-        for row in table.to_pylist():
-            row |= {name: from_json(row[name]) for name in json_columns if row[name] is not None}
-            yield as_json(row) + b"\n"
 
-    return b"".join(lines()), group + 1 == part.num_row_groups
+def _json_of(cell: pa.Scalar) -> bytes:
+    """A long list goes through Python objects a slice at a time."""
+    if not cell.is_valid:
+        return b"null"
+    if isinstance(cell, pa.ListScalar):
+        starts = range(0, len(cell), SLICE)
+        return b"[%b]" % b",".join(
+            as_json(cell.values[s : s + SLICE].to_pylist())[1:-1] for s in starts
+        )
+    return str(cell.as_py()).encode() if cell.type == _TYPES["json"] else as_json(cell.as_py())
 
 
 def _array(values: list[Any], kind: pa.DataType) -> pa.Array:

@@ -13,7 +13,8 @@ from shardmill.broker.specs import RecordSpec, RowSpec
 from shardmill.tasks.corpus.records import Record
 from shardmill.tasks.unit import Facts
 
-_SLICE = 4096
+#: How many items of a long list are made into objects at once.
+SLICE = 4096
 
 
 def part_name(number: int, suffix: str) -> str:
@@ -82,10 +83,8 @@ class JsonlPart(Part):
             write(b'%b"%b":' % (before, name.encode()))
             if isinstance(value, Table):
                 write(b"[")
-                for start in range(0, len(value), _SLICE):
-                    write(
-                        b"," * bool(start) + orjson.dumps(value.rows(start, start + _SLICE))[1:-1]
-                    )
+                for start in range(0, len(value), SLICE):
+                    write(b"," * bool(start) + orjson.dumps(value.rows(start, start + SLICE))[1:-1])
                 write(b"]")
             else:
                 write(orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY))

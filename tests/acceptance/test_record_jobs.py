@@ -54,6 +54,14 @@ def test_an_estimate_is_near_the_real_records_and_size(
     assert estimate.output_bytes == pytest.approx(sum(map(len, contents(out).values())), rel=0.1)
 
 
+@pytest.mark.parametrize("limit", [10, 5000])
+def test_an_estimate_keeps_to_the_limit(mill, tokenizer, tmp_path, limit):
+    estimate = mill.estimate(
+        Encode(tokenizer=tokenizer, limit=limit), write(tmp_path / "a.jsonl", RECORDS)
+    )
+    assert 0.9 * limit <= estimate.records <= limit
+
+
 def test_rows_stream_while_the_job_runs(broker, spec, archive, out):
     with broker.worker("--concurrency", 1) as worker, Client(broker.address.url) as mill:
         job = mill.submit(spec, archive, output=out)

@@ -61,7 +61,7 @@ def text_of(page):
 def test_tag_shows_counts_failures_charts_entities_and_trees(page_of):
     page = page_of(Tag())
     for shown in [
-        "32 records read 31 records succeeded 1 records failed",
+        "32 records read 31 records succeeded 1 record failed",
         "<u>bad</u>",
         "Its fields: id, <s>",
         "<i>first</i>",

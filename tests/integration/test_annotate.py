@@ -14,7 +14,7 @@ OBAMA = "Barack Obama was the 44th President of the United States."
 GRAMMAR = """
 S -> NP VP
 NP -> Det N | NP PP
-VP -> V NP | VP PP | VP
+VP -> V NP | VP PP
 PP -> 'with' NP
 Det -> 'the' | 'a'
 N -> 'dog' | 'cat' | '('
@@ -52,10 +52,17 @@ class TestNer:
         text = f"{OBAMA} He never ran SHARDMILL."
         assert self.labels(mill, text, patterns=patterns) == ["PERSON", "TITLE", "GPE", "TOOL"]
         assert self.labels(mill, text, patterns=patterns, labels="TOOL") == ["TOOL"]
+        patterns.write_text('{"label": "DEED", "pattern": [{"lemma": "run"}]}')
+        assert self.labels(mill, text, patterns=patterns, labels="DEED") == ["DEED"]
 
     @pytest.mark.parametrize(
         ("content", "says"),
-        [("\nShardmill", "line 2"), ('{"label": "A", "pattern": [{"NOPE": 1}]}', "refuses")],
+        [
+            ("\nShardmill", "line 2"),
+            ('{"label": "A", "pattern": [{"NOPE": 1}]}', "refuses"),
+            ('{"label": "A", "pattern": [{"_": {"a": 1}}]}', "refuses"),
+            ('{"label": "A", "pattern": [{"TEXT": {"REGEX": "("}}]}', "refuses"),
+        ],
     )
     def test_a_wrong_pattern_is_refused(self, mill, tmp_path, content, says):
         (tmp_path / "names.jsonl").write_text(content)
@@ -132,11 +139,12 @@ class TestParse:
         assert parse("the dog chased a(").trees == [tree.replace("cat", "-LRB-")]
         assert parse("dog the").trees == parse("").trees == []
 
+    def test_a_grammar_as_people_write_it(self, parse):
+        grammar = "S → N 'is' '#'  # it's the top\nN -> 'Oslo'\n\n   | \"New York\""
+        assert parse("New York is #", grammar).trees == ["(S (N New York) is #)"]
+
     def test_all_of_nltks_trees(self, parse):
-        words, grammar = (
-            "the dog chased a cat" + " with a dog" * 3,
-            GRAMMAR.replace(" | VP\n", "\n"),
-        )
+        words, grammar = "the dog chased a cat" + " with a dog" * 3, GRAMMAR
         expected = nltk.ChartParser(nltk.CFG.fromstring(grammar)).parse(words.split())
         row = parse(words, grammar, max_trees=14)
         assert sorted(row.trees) == sorted(tree.pformat(margin=10**6) for tree in expected)
@@ -152,7 +160,14 @@ class TestParse:
         )
         assert "over 100 words" in parse("a " * 101).error
 
-    @pytest.mark.parametrize(("grammar", "says"), [("S NP", "is no grammar"), ("S -> dog", "dog")])
+    @pytest.mark.parametrize(
+        ("grammar", "says"),
+        [
+            ("S NP", "is no grammar"),
+            ("S -> dog", "dog"),
+            ("S -> E S | 'dog'\nE ->", "S -> S can go round"),
+        ],
+    )
     def test_a_wrong_grammar_is_refused(self, parse, grammar, says):
         with pytest.raises(UsageError, match=says):
             parse("dog", grammar)

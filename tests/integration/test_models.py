@@ -29,6 +29,14 @@ def test_a_folder_gives_what_its_components_can(mill, blank):
         mill.run(Ner(model=blank), ["a"])
 
 
+def test_a_component_of_unknown_needs_gets_the_whole_pipeline(mill, tmp_path):
+    nlp = spacy.load(english.model_folder())
+    nlp.add_pipe("merge_entities")
+    nlp.to_disk(tmp_path / "merging")
+    [row] = mill.run(Tag(model=tmp_path / "merging", fields="pos"), ["Barack Obama spoke."])
+    assert row.tokens[0].text == "Barack Obama"
+
+
 def test_an_installed_package(blank, tmp_path, monkeypatch):
     shutil.copytree(blank, tmp_path / "site/de_mine/de_mine-1.0")
     (tmp_path / "site/de_mine/__init__.py").touch()

@@ -12,7 +12,13 @@ from shardmill.tasks.annotate.components import select
 from shardmill.tasks.annotate.finding import Model
 from shardmill.tasks.annotate.tokens import wordnet
 
-TEXTS = [*english.texts(120), "", " \n", "e\u0301 👩🏽‍🚀 Ada Lovelace met 𝒳 in Paris. a|b c=d"]
+TEXTS = [
+    *english.texts(120),
+    "",
+    " \n",
+    " . ",
+    "e\u0301 👩🏽‍🚀 Ada Lovelace met 𝒳 in Paris. a|b c=d",
+]
 
 
 @pytest.fixture
@@ -75,6 +81,7 @@ def test_rows_equal_spacys_own(mill, source, out, output_format):
         ("stem,is_stop", []),
         ("entities", ["ner"]),
         ("tag", ["tok2vec", "tagger", "attribute_ruler"]),
+        ("dep,head", ["tok2vec", "parser", "attribute_ruler"]),
         ("sentences", ["tok2vec", "parser"]),
         ("Lemma, morph", ["tok2vec", "tagger", "parser", "attribute_ruler", "lemmatizer"]),
     ],
@@ -96,7 +103,7 @@ def test_only_the_needed_components_run_and_give_the_same_values(
             "end",
             *spec.fields,
         }
-        for field in {"tag", "lemma"} & set(spec.fields):
+        for field in {"tag", "lemma", "dep"} & set(spec.fields):
             assert [t[field] for t in row["tokens"]] == [getattr(t, f"{field}_") for t in doc]
         if "morph" in spec.fields:
             assert [t["morph"] for t in row["tokens"]] == [str(t.morph) for t in doc]
@@ -126,9 +133,12 @@ def test_conllu_is_what_the_conllu_package_reads(mill, source, out, drop):
     mill.submit(spec, source, output=out).wait(120)
     parsed = conllu.parse((out / "part-00000000.conllu").read_text("utf-8"))
     spans = [s for doc in english.plain_spacy().pipe(TEXTS) for s in doc.sents]
+    assert drop or all([word["head"] for word in each].count(0) == 1 for each in parsed)
     expected = [[t for t in s if not t.is_space and not (drop and t.is_stop)] for s in spans]
     assert parsed[0].metadata["newdoc id"] == f"{source}:1"
     for sentence, tokens in zip(parsed, filter(None, expected), strict=True):
+        if any(token.head.is_space for token in tokens):
+            continue
         places = {token.i: number for number, token in enumerate(tokens, 1)}
         assert [(w["id"], w["form"], w["upos"], w["head"]) for w in sentence] == [
             (places[t.i], t.text, t.pos_, 0 if t.head == t else places.get(t.head.i))
