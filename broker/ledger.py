@@ -100,11 +100,13 @@ class Ledger:
         """Lease a unit, unless it is done or another worker has it."""
         holder = token_hex(8)
         arguments = {"stage": unit.stage, "number": unit.number, "holder": holder}
-        stage = self._run("claim", unit.job, lease=self._ms, by_message=by_message, **arguments)
+        stage = self._run(
+            "claim", unit.job, lease=self.lease_ms, by_message=by_message, **arguments
+        )
         return Lease(unit, Stage.model_validate_json(stage), holder) if stage else None
 
     def renew(self, lease: Lease, done: int) -> bool:
-        return bool(self._run_as_holder("renew", lease, done=done, lease=self._ms))
+        return bool(self._run_as_holder("renew", lease, done=done, lease=self.lease_ms))
 
     def feed(self, lease: Lease, first: int, through: int, ahead: int) -> Lease | None:
         """Queue the units that this one has made ready. If `ahead` wait, lease one to run now."""
@@ -170,10 +172,10 @@ class Ledger:
                 self.redis.hdel(_HEARD, *silent)
             running: Any = self.redis.smembers(_RUNNING)
         for job_id in running:
-            self._run("sweep", job_id, grace=self._ms // 2, prefix=KEY_PREFIX)
+            self._run("sweep", job_id, grace=self.lease_ms // 2, prefix=KEY_PREFIX)
 
     @property
-    def _ms(self) -> int:
+    def lease_ms(self) -> int:
         return round(self.lease_seconds * 1000)
 
     def _complete(self, lease: Lease, **arguments: object) -> bool:

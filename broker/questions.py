@@ -131,7 +131,9 @@ class Questions:
         """The question, unless it is gone or another worker has it."""
         with self._translating():
             text: Any = self._redis.get(_key(name))
-            if not text or not self._redis.set(_key(name, "holder"), 1, nx=True, px=self._ms):
+            if not text or not self._redis.set(
+                _key(name, "holder"), 1, nx=True, px=self._ledger.lease_ms
+            ):
                 return None
             attempts: Any = self._redis.incr(_key(name, "attempts"))
             self._redis.expire(_key(name, "attempts"), _KEEP_SECONDS)
@@ -143,7 +145,7 @@ class Questions:
 
     def renew(self, name: str) -> None:
         with self._translating():
-            self._redis.pexpire(_key(name, "holder"), self._ms)
+            self._redis.pexpire(_key(name, "holder"), self._ledger.lease_ms)
 
     def answer(self, name: str, answer: Message | ShardmillError) -> None:
         if isinstance(answer, Message):
@@ -155,10 +157,6 @@ class Questions:
             pipeline.rpush(_key(name, "answer"), printable(reply))
             pipeline.expire(_key(name, "answer"), _KEEP_SECONDS)
             pipeline.execute()
-
-    @property
-    def _ms(self) -> int:
-        return round(self._ledger.lease_seconds * 1000)
 
     def _send(self, name: str, queue: str, label: str) -> None:
         is_open = self._redis.expire(_key(name), _KEEP_SECONDS)

@@ -81,6 +81,12 @@ def reading_stage(name: str, spec: Spec, shards: Sequence[Shard]) -> Stage:
     return Stage(name=name, queue=spec.queue, units=len(shards), measure="bytes", total=size)
 
 
+def reduce_stage(spec: Spec, shards: Sequence[Shard], shards_each: int, at_most: int) -> Stage:
+    """A unit for each partition, with one partition for every `shards_each` shards."""
+    units = min(-(-len(shards) // shards_each), at_most)
+    return Stage(name="reduce", queue=spec.queue, units=units, measure="partitions", total=units)
+
+
 def kind_of(job: str) -> Kind[Any]:
     kind: Kind[Any] = import_module(f"shardmill.tasks.{_MODULES[job]}").KIND
     return kind

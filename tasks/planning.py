@@ -14,18 +14,19 @@ from shardmill.tasks.corpus.probe import first_records
 from shardmill.tasks.corpus.reading import Corpus
 from shardmill.tasks.corpus.shards import cut
 from shardmill.tasks.documents import FORMAT_VERSION, Plan
-from shardmill.tasks.kinds import Notify, kind_of
+from shardmill.tasks.kinds import Notify, Preparation, kind_of
 from shardmill.tasks.survey import shards_to_survey
 
 
 class Draft(NamedTuple):
     plan: Plan
-    model: bytes
+    preparation: Preparation
 
 
 def draft_plan(request: Request, notify: Notify) -> Draft:
-    extras.require(request.spec.queue)
-    spec, kind = request.spec, kind_of(request.job)
+    spec = request.spec
+    extras.require(spec.queue)
+    kind = kind_of(request.job)
     any_name = spec.input_format is not None
     files, passed_over = list_files(request.inputs, request.output, any_name=any_name)
     corpus = Corpus(files, spec, kind.cut_finder(spec))
@@ -48,7 +49,7 @@ def draft_plan(request: Request, notify: Notify) -> Draft:
         replaces=[],
         warnings=[] if any_name else list(_warnings(files, passed_over)),
     )
-    return Draft(plan, preparation.content)
+    return Draft(plan, preparation)
 
 
 def corpus_of(plan: Plan) -> Corpus:

@@ -51,7 +51,7 @@ def _begin(draft: Draft, old_files: list[str], folder: OutputFolder) -> Plan:
         plan = plan.model_copy(update={"replaces": [MANIFEST, *old_files] if old_files else []})
     else:
         folder.remove([*old_files, MANIFEST])  # Until it goes, the manifest tells what is ours.
-    return _store(plan, draft.model, folder)
+    return _store(plan, draft.preparation.content, folder)
 
 
 def _resume(earlier: Plan, draft: Draft, folder: OutputFolder) -> Plan:
@@ -63,7 +63,7 @@ def _resume(earlier: Plan, draft: Draft, folder: OutputFolder) -> Plan:
         folder.remove(name for name in folder.work_files() if name.startswith(stages))
         surveyed = survey.shards_to_survey(earlier.shards, spec, kind_of(now.job).needs_lines(spec))
     plan = Plan(**{**dict(earlier), "spec": now.spec, "surveyed": surveyed})
-    return _store(plan, draft.model, folder)
+    return _store(plan, draft.preparation.content, folder)
 
 
 def _store(plan: Plan, model: bytes, folder: OutputFolder) -> Plan:

@@ -39,7 +39,7 @@ class Model:
     def name(self) -> str:
         return f"{self.meta['lang']}_{self.meta['name']} {self.meta['version']}"
 
-    @property
+    @cached_property
     def digest(self) -> str:
         files = (path for path in sorted(self.folder.rglob("*")) if path.is_file())
         return _digest_of(tuple((path, path.stat().st_mtime_ns) for path in files))

@@ -17,7 +17,7 @@ from shardmill.tasks.annotate.tokens import column_of, kept_tokens
 from shardmill.tasks.corpus.records import Failure, Record
 from shardmill.tasks.corpus.shards import Shard
 from shardmill.tasks.documents import Receipt
-from shardmill.tasks.kinds import Kind, Notify, Preparation, reading_stage
+from shardmill.tasks.kinds import Kind, Notify, Preparation, reading_stage, reduce_stage
 from shardmill.tasks.rows.parts import part_name, part_type_of
 from shardmill.tasks.rows.runner import outcomes
 from shardmill.tasks.unit import Facts, Unit
@@ -43,10 +43,9 @@ class FreqKind(Kind[Freq]):
         return loading.prepare_model(model, _needs(spec), notify)
 
     def stages(self, spec: Freq, shards: Sequence[Shard]) -> list[Stage]:
-        parts = min(-(-len(shards) // _SHARDS_PER_PARTITION), _MAX_PARTITIONS)
         return [
             reading_stage("count", spec, shards),
-            Stage(name="reduce", queue=spec.queue, units=parts, measure="partitions", total=parts),
+            reduce_stage(spec, shards, _SHARDS_PER_PARTITION, _MAX_PARTITIONS),
             Stage(name="export", queue=spec.queue),
         ]
 

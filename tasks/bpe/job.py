@@ -10,7 +10,7 @@ from shardmill.tasks.bpe.patterns import cut_finder
 from shardmill.tasks.corpus.shards import Shard
 from shardmill.tasks.corpus.source import CutFinder
 from shardmill.tasks.documents import Receipt
-from shardmill.tasks.kinds import Kind, reading_stage
+from shardmill.tasks.kinds import Kind, reading_stage, reduce_stage
 from shardmill.tasks.unit import Facts, Unit
 
 _SHARDS_PER_PARTITION = 4
@@ -22,10 +22,9 @@ class TrainBpeKind(Kind[TrainBpe]):
     libraries = ("numba", "numpy")
 
     def stages(self, spec: TrainBpe, shards: Sequence[Shard]) -> list[Stage]:
-        parts = min(-(-len(shards) // _SHARDS_PER_PARTITION), _MAX_PARTITIONS)
         return [
             reading_stage("count", spec, shards),
-            Stage(name="reduce", queue=spec.queue, units=parts, measure="partitions", total=parts),
+            reduce_stage(spec, shards, _SHARDS_PER_PARTITION, _MAX_PARTITIONS),
             Stage(name="merge", queue=spec.queue, measure="tokens", total=spec.vocab_size),
             Stage(name="export", queue=spec.queue),
         ]

@@ -9,7 +9,7 @@ from glob import has_magic
 from typing import Any, NamedTuple
 
 from shardmill.broker.errors import JobFailed, UsageError
-from shardmill.broker.wording import some_of
+from shardmill.broker.wording import printable, some_of
 from shardmill.tasks.corpus.formats import format_of
 from shardmill.tasks.folder import ERRORS, MANIFEST, OWNER, WORK
 from shardmill.tasks.storage import locate
@@ -64,7 +64,7 @@ def list_files(inputs: Iterable[str], output: str | None, *, any_name: bool = Fa
             for name in (ERRORS, MANIFEST):
                 files.pop(f"{folder}/{name}", None)
     for path in files:
-        if path != path.encode(errors="replace").decode():
+        if path != printable(path):
             raise UsageError(f"The name of {path} is not UTF-8. Rename the file.")
     return Listing(list(files.values()), list(passed_over))
 

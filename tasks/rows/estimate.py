@@ -6,7 +6,7 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from itertools import accumulate
+from itertools import accumulate, islice
 from tempfile import TemporaryFile
 from typing import BinaryIO
 
@@ -16,7 +16,6 @@ from shardmill.tasks.corpus.reading import Corpus
 from shardmill.tasks.corpus.records import BadFile, Failure, Record, id_from
 from shardmill.tasks.corpus.shards import has_ranges, packing_of
 from shardmill.tasks.documents import Plan
-from shardmill.tasks.kinds import Preparation
 from shardmill.tasks.planning import corpus_of, draft_plan
 from shardmill.tasks.rows.kind import record_kind_of
 from shardmill.tasks.rows.runner import write_rows
@@ -29,32 +28,19 @@ _FEWEST_WINDOWS = 8
 
 def measure(question: EstimateQuestion) -> Measurement:
     """Take one share of the windows. Other slots take the others meanwhile, as in the real job."""
-    plan, model = draft_plan(question.request, lambda text: None)
-    spec, kind, corpus = plan.parsed_spec, record_kind_of(plan.job), corpus_of(plan)
+    plan, preparation = draft_plan(question.request, lambda text: None)
+    spec, kind = plan.parsed_spec, record_kind_of(plan.job)
     assert isinstance(spec, RecordSpec)
-    function = kind.function(
-        spec, plan.digests, lambda: Preparation(plan.digests, plan.settings, model)
-    )
-    sizes = _bytes_to_read(plan)
+    function = kind.function(spec, plan.digests, lambda: preparation)
+    budget = max(kind.pace * _SECONDS, _FEWEST_WINDOWS * _SMALLEST_WINDOW)
+    windows = _windows(corpus_of(plan), _bytes_to_read(plan), budget)
     total = Measurement(shards=len(plan.shards))
-    for window in list(
-        _windows(corpus, sizes, max(kind.pace * _SECONDS, _FEWEST_WINDOWS * _SMALLEST_WINDOW))
-    )[question.share :: question.shares]:
+    for window in islice(windows, question.share, None, question.shares):
         started = time.perf_counter()
-        with ExitStack() as stack:
-            files: list[BinaryIO] = []
-
-            def create(suffix: str, files: list[BinaryIO] = files) -> BinaryIO:
-                files.append(stack.enter_context(TemporaryFile()))
-                return files[-1]
-
-            with kind.part_type(spec)(create, spec, plan.settings) as part:
-                failures = write_rows(window.items(), function, part, window.id_of)
-                failed = sum(1 for _ in failures)
-            for file in files:
-                file.flush()
-                os.fsync(file.fileno())
-            output = sum(file.tell() for file in files)
+        with _Scratch() as scratch:
+            with kind.part_type(spec)(scratch.create, spec, plan.settings) as part:
+                failed = sum(1 for _ in write_rows(window.items(), function, part, window.id_of))
+            output = scratch.sync()
         seconds, scale = time.perf_counter() - started, window.stands_for / max(window.read, 1)
         total = Measurement(
             shards=total.shards,
@@ -66,6 +52,25 @@ def measure(question: EstimateQuestion) -> Measurement:
             took_seconds=total.took_seconds + seconds,
         )
     return total
+
+
+class _Scratch(ExitStack):
+    """Nameless files in a part's place, so that writing is timed too."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._files: list[BinaryIO] = []
+
+    def create(self, suffix: str) -> BinaryIO:
+        self._files.append(self.enter_context(TemporaryFile()))  # noqa: SIM115
+        return self._files[-1]
+
+    def sync(self) -> int:
+        """Write them through, as a commit does. Return their size."""
+        for file in self._files:
+            file.flush()
+            os.fsync(file.fileno())
+        return sum(file.tell() for file in self._files)
 
 
 class _Window:
