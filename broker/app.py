@@ -4,19 +4,18 @@ import ssl
 from typing import Any
 
 from celery import Celery
-from kombu import Queue
 
 from shardmill.broker.address import TIMEOUT_SECONDS, Address
-from shardmill.broker.queues import BULK_QUEUES, CONTROL, KEY_PREFIX
+from shardmill.broker.queues import CONTROL, KEY_PREFIX
 
 # The two Celery tasks. A message only names a unit or a question; Redis and storage hold the rest.
 RUN_UNIT = "shardmill.run_unit"
 ANSWER = "shardmill.answer"
 
 
-def create_app(address: Address) -> Celery:
+def create_app(address: Address, loader: str | None = None) -> Celery:
     # These arguments, and the read and write URLs, are what CELERY_* variables cannot override.
-    app = Celery("shardmill", backend="disabled", set_as_current=False, fixups=[])
+    app = Celery("shardmill", backend="disabled", set_as_current=False, fixups=[], loader=loader)
     app.conf.update(
         broker_read_url=address.celery_url,
         broker_write_url=address.celery_url,
@@ -31,7 +30,6 @@ def create_app(address: Address) -> Celery:
         accept_content=["json"],
         task_serializer="json",
         task_ignore_result=True,
-        task_queues=[Queue(name, routing_key=name) for name in (CONTROL, *BULK_QUEUES)],
         task_default_queue=CONTROL,
         # Together these keep a worker from holding a unit that another could run.
         task_acks_late=True,

@@ -9,6 +9,7 @@ _MODULES = {
     "worker": _WORKER,
     "bpe": (*_WORKER, "gigatoken", "numba", "tokenizers"),
     "annotate": (*_WORKER, "jinja2", "nltk", "spacy"),
+    "neural": (*_WORKER, "soundfile", "soxr", "torch", "transformers"),
     "flower": ("flower",),
     "s3": ("s3fs",),
 }

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, JsonValue
 
-from shardmill.broker.queues import CONTROL
+from shardmill.broker.queues import control_of
 from shardmill.broker.specs import SPECS, Spec
 
 
@@ -38,9 +38,13 @@ class Stage(Message):
     total: int = 1
 
 
-#: Every job starts with this stage, which adds the others, and ends with FINISH.
-PLAN = Stage(name="plan", queue=CONTROL)
-FINISH = Stage(name="finish", queue=CONTROL)
+#: Every job starts with the first of these stages, which adds the others, and ends with the second.
+PLAN, FINISH = "plan", "finish"
+
+
+def control_stage(name: str, spec: Spec) -> Stage:
+    """One short unit, which does not wait behind bulk work."""
+    return Stage(name=name, queue=control_of(spec.queue))
 
 
 class UnitId(NamedTuple):

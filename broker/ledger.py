@@ -17,7 +17,16 @@ from typing import Any
 from shardmill.broker import app
 from shardmill.broker.address import Address
 from shardmill.broker.errors import JobNotFound, ShardmillError, UsageError
-from shardmill.broker.jobs import PLAN, JobStatus, Records, Request, Stage, Summary, UnitId
+from shardmill.broker.jobs import (
+    PLAN,
+    JobStatus,
+    Records,
+    Request,
+    Stage,
+    Summary,
+    UnitId,
+    control_stage,
+)
 from shardmill.broker.queues import KEY_PREFIX
 from shardmill.broker.settings import Settings
 from shardmill.broker.status import read_status
@@ -57,7 +66,8 @@ class Ledger:
     def submit(self, request: Request) -> str:
         """Start a job and return its id. If the same job is running, return that one's."""
         job_id, running = token_hex(6), None
-        arguments = {"job": request.job, "output": request.output, "stages": _as_json([PLAN])}
+        stages = _as_json([control_stage(PLAN, request.spec)])
+        arguments = {"job": request.job, "output": request.output, "stages": stages}
         while True:
             running = self._run(
                 "submit", job_id, request=request.model_dump_json(), replacing=running, **arguments
@@ -123,7 +133,11 @@ class Ledger:
     ) -> bool:
         """`stages[reading]` reads the corpus. In each of `streams`, the last unit feeds all."""
         place = reading + 1
-        fields = {"stages": _as_json([PLAN, *stages]), "planned": str(started), "reading": place}
+        fields = {
+            "stages": _as_json([lease.stage, *stages]),
+            "planned": str(started),
+            "reading": place,
+        }
         skips = {f"skip:{place}:{numbers[0]}": numbers[-1] for numbers in streams}
         return self._complete(lease, fields=fields, skips=skips)
 

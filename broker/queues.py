@@ -7,11 +7,31 @@ from shardmill.broker.errors import UsageError
 #: Starts every Redis key of ours, Celery's too, so the server can be shared with other apps.
 KEY_PREFIX = "shardmill:"
 
-#: Plans and finishes jobs. Every worker serves it, beside its bulk slots.
+#: Pages out rows. Every worker serves it, beside its bulk slots.
 CONTROL = "control"
 
 GROUPS = {"cpu": ("bpe", "annotate"), "gpu": ("generate", "qa", "classify")}
 BULK_QUEUES = tuple(queue for queues in GROUPS.values() for queue in queues)
+
+
+def control_of(queue: str) -> str:
+    """Plans and finishes a queue's jobs. Only that queue's workers have the libraries for it."""
+    return f"{CONTROL}.{queue}"
+
+
+def served_with(queue: str) -> str:
+    """The queue that a user names to get a worker for this one."""
+    return queue.removeprefix(f"{CONTROL}.")
+
+
+def extra_of(queue: str) -> str:
+    """What a worker must have installed to serve it."""
+    return "neural" if queue in GROUPS["gpu"] else queue
+
+
+def how_to_serve(queue: str) -> str:
+    """The command that starts a worker for it."""
+    return "shardmill worker" + " --queues gpu" * (queue in GROUPS["gpu"])
 
 
 def expand(names: Iterable[str]) -> list[str]:

@@ -1,13 +1,15 @@
 """Settings, each from an environment variable such as SHARDMILL_BROKER_URL."""
 
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 from platformdirs import user_cache_path
-from pydantic import Field, FilePath, SecretStr, ValidationError, field_validator
+from pydantic import ByteSize, Field, FilePath, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from shardmill.broker.errors import UsageError
+
+DeviceChoice = Literal["auto", "cpu", "cuda", "mps"]
 
 
 class Settings(BaseSettings):
@@ -22,6 +24,9 @@ class Settings(BaseSettings):
     spacy_releases_url: str = "https://github.com/explosion/spacy-models/releases/download"
     #: How long a unit stays with a worker that has gone silent.
     lease_seconds: float = Field(default=10, ge=1)
+    #: What the gpu group runs on, and how much of its memory loaded models may take.
+    device: DeviceChoice = "auto"
+    model_memory: ByteSize | None = None
 
     @field_validator("cache_dir")
     @classmethod

@@ -5,6 +5,7 @@ from collections.abc import Container, Mapping
 from typing import Any
 
 from shardmill.broker.jobs import JobStatus, StageStatus, Summary
+from shardmill.broker.queues import served_with
 
 
 def read_status(
@@ -15,6 +16,7 @@ def read_status(
         for place, stage in enumerate(json.loads(job["stages"]))
     ]
     queue = stages[int(job["stage"])].queue
+    is_unserved = job["state"] == "running" and queue not in served
     read, failed = int(job.get("read", 0)), int(job.get("failed", 0))
     notices = sorted((when, field) for field, when in job.items() if field.startswith("notice:"))
     return JobStatus.model_validate(
@@ -26,7 +28,7 @@ def read_status(
             "is_reading": "reading" in job and int(job["stage"]) >= int(job["reading"]),
             "records": {"read": read, "succeeded": read - failed, "failed": failed},
             "notices": [field.removeprefix("notice:") for _, field in notices],
-            "unserved_queue": queue if job["state"] == "running" and queue not in served else None,
+            "unserved_queue": served_with(queue) if is_unserved else None,
             "error": job.get("error"),
             "refused": job.get("refused") == "1",
             "summary": Summary.model_validate_json(job["summary"]) if "summary" in job else None,

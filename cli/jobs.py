@@ -9,9 +9,10 @@ import click
 
 from shardmill.broker import extras
 from shardmill.broker.errors import UsageError
-from shardmill.broker.settings import Settings
-from shardmill.broker.specs import RecordSpec, Spec
-from shardmill.cli.options import broker_option, options_of, spec_from
+from shardmill.broker.queues import GROUPS, extra_of
+from shardmill.broker.settings import DeviceChoice, Settings
+from shardmill.broker.specs import RecordSpec, Spec, Transcribe, WithTransformer
+from shardmill.cli.options import broker_option, device_option, options_of, spec_from
 from shardmill.cli.progress import show_progress
 from shardmill.cli.summary import describe, describe_estimate
 from shardmill.client import Client, FailedRecord, Job
@@ -20,10 +21,11 @@ from shardmill.client.client import MAX_RUN_BYTES
 _DONE, _DONE_WITH_FAILED_RECORDS = 0, 3
 _STDIN = "-"
 
-_ABOUT_INPUTS = """An INPUT is a file, a folder or a glob, as a path or a URL such as s3://bucket/key,
-or an NLTK corpus such as nltk:gutenberg.
-Files are JSONL, JSON, Parquet, CSV, TSV or text, plain or as .gz, .zst, .bz2 or .xz. The same
-command resumes a job that was stopped, and does nothing for one that is finished."""
+_ABOUT_INPUTS = """An INPUT is a file, a folder or a glob, as a path or a URL such as s3://bucket/key.
+{} The same command resumes a job that was stopped, and does nothing for one that is finished."""
+_TEXT_FORMATS = """Files are JSONL, JSON, Parquet, CSV, TSV or text, plain or as .gz, .zst, .bz2 or
+.xz, or an NLTK corpus such as nltk:gutenberg."""
+_AUDIO_FORMATS = "Files are WAV, FLAC, MP3 or OGG."
 
 _OPTIONS = [
     click.argument("inputs", metavar="INPUT...", nargs=-1),
@@ -59,9 +61,11 @@ def job_command(kind: type[Spec]) -> click.Command:
         spec = spec_from(kind, {name: values.pop(name) for name in kind.model_fields})
         return _Invocation(spec, **values).run()
 
-    for option in reversed(_OPTIONS + _RECORD_JOB_OPTIONS * issubclass(kind, RecordSpec)):
+    options = _OPTIONS + [device_option] * issubclass(kind, WithTransformer)
+    for option in reversed(options + _RECORD_JOB_OPTIONS * issubclass(kind, RecordSpec)):
         option(command)
-    about = f"{kind.__doc__}\n\n{_ABOUT_INPUTS}"
+    formats = _AUDIO_FORMATS if kind is Transcribe else _TEXT_FORMATS
+    about = f"{kind.__doc__}\n\n{_ABOUT_INPUTS.format(formats)}"
     return click.command(kind.job, params=list(options_of(kind)), help=about)(command)
 
 
@@ -74,6 +78,7 @@ class _Invocation:
     workers: int | None
     broker: str | None
     detach: bool
+    device: DeviceChoice | None = None
     texts: tuple[str, ...] = ()
     estimate: bool = False
 
@@ -89,6 +94,7 @@ class _Invocation:
                 "--workers is for a job without a broker. "
                 "On a cluster, use: shardmill worker --concurrency N"
             )
+        self._check_device()
         if self.texts or _STDIN in self.inputs:
             return self._print_rows()
         if not self.inputs:
@@ -101,11 +107,25 @@ class _Invocation:
             job = mill.submit(self.spec, self.inputs, output=self.output, overwrite=self.overwrite)
             return self._detach(job) if self.detach else self._follow(job)
 
+    def _check_device(self) -> None:
+        is_neural = self.spec.queue in GROUPS["gpu"]
+        if self.device and not is_neural:
+            raise UsageError("--device is for jobs on transformers. This one runs on spaCy.")
+        if self.device and not self._is_local:
+            raise UsageError(
+                "--device is for a job without a broker. "
+                "On a cluster, use: shardmill worker --queues gpu --device NAME"
+            )
+        if self.workers and is_neural:
+            raise UsageError(
+                "A job on transformers gets one process for each device. Leave out --workers."
+            )
+
     def _client(self, workers: int | None) -> Client:
         if not self._is_local:
             return Client(self.broker)
-        extras.require(self.spec.queue)
-        return Client.local(workers)
+        extras.require(extra_of(self.spec.queue))
+        return Client.local(workers, device=self.device)
 
     def _follow(self, job: Job[Any]) -> int:
         try:

@@ -1,18 +1,25 @@
 """Command-line options made from a spec's fields, and the spec made from their values."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, get_args
 
 import click
 from pydantic import ValidationError
 
 from shardmill.broker.errors import UsageError
+from shardmill.broker.settings import DeviceChoice
 from shardmill.broker.specs import RecordSpec, Spec
 
 broker_option = click.option(
     "--broker",
     metavar="URL",
     help="The cluster's broker, such as redis://host:6379/0.  [default: SHARDMILL_BROKER_URL]",
+)
+
+device_option = click.option(
+    "--device",
+    type=click.Choice(get_args(DeviceChoice)),
+    help="What transformers run on.  [default: auto, which is every GPU, or else the CPU]",
 )
 
 _METAVARS = {"integer": "N", "number": "X", "string": "TEXT"}

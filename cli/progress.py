@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.filesize import decimal
 from rich.progress import BarColumn, Progress, TaskID, TextColumn
 
+from shardmill.broker.queues import how_to_serve
 from shardmill.client import JobStatus, StageStatus
 
 _LINE_SECONDS = 10
@@ -36,7 +37,7 @@ def _notices(status: JobStatus, expects_worker: bool) -> Iterator[str]:
     if status.unserved_queue and not expects_worker:
         yield (
             f"No worker serves the {status.unserved_queue} queue, so the job waits. "
-            "Start one on this broker with: shardmill worker"
+            f"Start one on this broker with: {how_to_serve(status.unserved_queue)}"
         )
 
 

@@ -14,6 +14,7 @@ from shardmill.broker.address import Address
 from shardmill.broker.errors import RecordFailed, UsageError
 from shardmill.broker.jobs import Estimate, FailedRecord, Request
 from shardmill.broker.questions import EstimateQuestion, Measurement, RunAnswer, RunQuestion
+from shardmill.broker.settings import DeviceChoice
 from shardmill.broker.specs import RecordSpec, RowSpec, RowT, Spec
 from shardmill.client.connection import Connection
 from shardmill.client.job import Job, rows_in
@@ -27,7 +28,7 @@ MAX_RUN_BYTES = 16 << 20
 _MOST_SAMPLING_SLOTS = 4
 
 Inputs = Location | Iterable[Location]
-InlineRecords = Iterable[str | Mapping[str, Any]] | bytes
+InlineRecords = Iterable[str | bytes | Mapping[str, Any]] | bytes
 
 
 class Client:
@@ -36,17 +37,18 @@ class Client:
         self._connection = Connection(Address.resolve(url))
 
     @classmethod
-    def local(cls, workers: int | None = None) -> Self:
+    def local(cls, workers: int | None = None, *, device: DeviceChoice | None = None) -> Self:
         """Start a private cluster on this machine. It ends with the client, or with this process.
 
         `workers` is how many units run at once: by default the cores, as memory allows.
+        Transformers get one process for each `device`: by default every GPU, or else the CPU.
         """
         if workers is not None and workers < 1:
             raise UsageError("A local cluster needs at least one worker.")
         extras.require("worker")
         from shardmill.workers.local import LocalCluster
 
-        cluster = LocalCluster(workers)
+        cluster = LocalCluster(workers, device)
         client = cls.__new__(cls)
         client._connection = Connection(Address(cluster.url), cluster)
         return client
@@ -160,7 +162,7 @@ def _request(spec: Spec, inputs: Inputs, output: str, overwrite: bool) -> Reques
         raise UsageError("A job needs at least one input: a file, a folder or a glob.")
     return Request(
         job=spec.job,
-        parameters=spec.located(absolute).model_dump(mode="json"),
+        parameters=spec.located(absolute).parameters,
         inputs=list(map(absolute_input, locations)),
         output=output,
         overwrite=overwrite,
@@ -178,15 +180,23 @@ def _run_question(spec: RecordSpec[Any], records: InlineRecords) -> RunQuestion:
         raise UsageError(f"--format {spec.format} needs an output folder. Give files and -o.")
     if isinstance(records, str | Mapping):
         raise UsageError("Give a list of records, such as [record], and not one by itself.")
-    parameters = spec.located(absolute).model_dump(mode="json")
-    if not isinstance(records, bytes):
-        fields = ({spec.text_field: r} if isinstance(r, str) else dict(r) for r in records)
-        records = b"".join(
-            json.dumps(each, default=to_jsonable_python).encode() + b"\n" for each in fields
-        )
-        parameters |= {"input_format": "jsonl", "encoding": "utf-8"}
+    parameters = spec.located(absolute).parameters
+    if not isinstance(records, bytes) or spec.reads("audio"):
+        each = [records] if isinstance(records, bytes) else records
+        records = b"".join(_as_line(record, spec) for record in each)
+        parameters.pop("encoding", None)
+        parameters["input_format"] = "jsonl"
     if len(records) > MAX_RUN_BYTES:
         raise UsageError(
             f"Input without files is limited to {MAX_RUN_BYTES >> 20} MiB. Save it as a file."
         )
     return RunQuestion(job=spec.job, parameters=parameters, content=records)
+
+
+def _as_line(record: str | bytes | Mapping[str, Any], spec: Spec) -> bytes:
+    def as_json(value: object) -> object:
+        is_audio = isinstance(value, bytes) and spec.reads("audio")
+        return to_jsonable_python(value, bytes_mode="base64" if is_audio else "utf8")
+
+    fields = {spec.text_fields[-1]: record} if isinstance(record, str | bytes) else dict(record)
+    return json.dumps(fields, default=as_json).encode() + b"\n"

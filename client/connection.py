@@ -10,6 +10,7 @@ from shardmill.broker.errors import NoWorker, WaitTimeout
 from shardmill.broker.jobs import JobStatus
 from shardmill.broker.ledger import Ledger
 from shardmill.broker.questions import Answer, Question, Questions
+from shardmill.broker.queues import extra_of, how_to_serve
 from shardmill.broker.specs import Spec
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ class Connection:
 
     def prepare_for(self, spec: Spec) -> None:
         if self._cluster:
-            extras.require(spec.queue)
+            extras.require(extra_of(spec.queue))
             self._cluster.serve(spec)
 
     def status(self, job_id: str) -> JobStatus:
@@ -69,4 +70,6 @@ class Connection:
         if self._cluster:
             self._cluster.check()
         elif waited > _PATIENCE_SECONDS and queue not in self.ledger.slots():
-            raise NoWorker(f"No worker serves the {queue} queue. Start one with: shardmill worker")
+            raise NoWorker(
+                f"No worker serves the {queue} queue. Start one with: {how_to_serve(queue)}"
+            )

@@ -4,9 +4,11 @@ import logging
 import socket
 from functools import lru_cache
 
+from celery import Celery
+
 from shardmill.broker.app import ANSWER, RUN_UNIT
 from shardmill.broker.errors import BrokerError, JobFailed, ShardmillError
-from shardmill.broker.jobs import FINISH, PLAN, Request, UnitId
+from shardmill.broker.jobs import FINISH, PLAN, Request, UnitId, control_stage
 from shardmill.broker.ledger import Lease, Ledger
 from shardmill.broker.questions import Questions
 from shardmill.tasks import answers, spool, survey
@@ -21,17 +23,17 @@ from shardmill.tasks.unit import Job, Unit
 log = logging.getLogger(__name__)
 
 
-def bind(ledger: Ledger) -> None:
-    """Register the tasks with the ledger's Celery app."""
+def bind(app: Celery, ledger: Ledger) -> None:
+    """Register the tasks."""
     questions = Questions(ledger)
 
     # Celery logs what a task `throws` without a traceback: the user gets the message.
-    @ledger.app.task(name=RUN_UNIT, shared=False, throws=(ShardmillError,))
+    @app.task(name=RUN_UNIT, shared=False, lazy=False, throws=(ShardmillError,))
     def run_unit(job: str, stage: int, number: int) -> str:
         lease = ledger.claim(UnitId(job, stage, number))
         return _Attempt(ledger, lease).run() if lease else "not needed"
 
-    @ledger.app.task(name=ANSWER, shared=False)
+    @app.task(name=ANSWER, shared=False, lazy=False)
     def answer(question: str) -> str:
         if (asked := questions.take(question)) is None:
             return "not needed"
@@ -44,7 +46,7 @@ def bind(ledger: Ledger) -> None:
         return "done"
 
 
-class _LeaseLost(Exception):
+class _LeaseLost(ShardmillError):
     """The job ended, or the unit went to another worker."""
 
 
@@ -90,9 +92,9 @@ class _Attempt:
     def _work(self) -> None:
         ledger, lease, job_id = self._ledger, self._lease, self._lease.unit.job
         request = _request_of(ledger, job_id)
-        if lease.stage == PLAN:
+        if lease.stage.name == PLAN:
             self._start(request)
-        elif lease.stage == FINISH:
+        elif lease.stage.name == FINISH:
             started = ledger.status(job_id).started
             assert started
             manifest = finish_job(OutputFolder(request.output, job_id), started)
@@ -111,7 +113,7 @@ class _Attempt:
         self._ledger.complete_plan(
             self._lease,
             outcome.started,
-            stages=[*before, *outcome.stages, FINISH],
+            stages=[*before, *outcome.stages, control_stage(FINISH, request.spec)],
             reading=len(before),
             streams=outcome.streams.values(),
         )
@@ -126,7 +128,7 @@ class _Attempt:
         receipt = job.receipt(stage, number)
         is_done = receipt is not None
         if receipt is None:
-            step = survey.run if stage in survey.STAGES else kind_of(plan.job).run
+            step = survey.run if stage in survey.STAGES else kind_of(plan.parsed_spec).run
             receipt = Unit(job, plan.parsed_spec, stage, number, self).run(step)
         if is_streamed:
             folder.remove([work_file(stage, number, "spool")])

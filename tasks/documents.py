@@ -16,7 +16,8 @@ from shardmill.tasks.corpus.shards import Shard, streams
 #: Covers the work files too, down to the hash that partitions words.
 FORMAT_VERSION: Literal[1] = 1
 
-_NO_BEARING_ON_THE_RESULT = {"max_errors", "shard_size"}
+#: Of the last two, what counts is what planning makes of them, and that is in the digests.
+_NO_BEARING_ON_THE_RESULT = {"max_errors", "shard_size", "revision", "precision"}
 
 
 class Fingerprint(Message):

@@ -71,7 +71,7 @@ def write_errors(job: Job, receipts: Iterable[Receipt], file: BinaryIO) -> None:
 
 
 def _close_accounts(job: Job) -> Manifest:
-    plan, kind = job.plan, kind_of(job.plan.job)
+    plan, kind = job.plan, kind_of(job.plan.parsed_spec)
     receipts = {stage.name: list(job.receipts_of(stage)) for stage in plan.stages}
     reading, last = receipts[plan.stages[0].name], receipts[plan.stages[-1].name]
     files = [name for receipt in last for name in receipt.files]

@@ -14,10 +14,15 @@ from shardmill.tasks.corpus.source import CutFinder
 from shardmill.tasks.documents import Receipt
 from shardmill.tasks.unit import Facts, SpecT, Unit
 
+#: For each queue, its jobs' modules.
 _MODULES = {
-    "train-bpe": "bpe.job",
-    "encode": "encode.job",
-    **{job: f"annotate.{job}" for job in ("tag", "ner", "freq", "summarize", "parse")},
+    "bpe": {"train-bpe": "bpe.job", "encode": "encode.job"},
+    "annotate": {job: f"annotate.{job}" for job in ("tag", "ner", "freq", "summarize", "parse")},
+    "generate": {
+        job: f"neural.{job}" for job in ("generate", "summarize", "translate", "transcribe")
+    },
+    "qa": {"qa": "neural.qa"},
+    "classify": {job: f"neural.{job}" for job in ("ner", "sentiment")},
 }
 
 #: Tells the user something now.
@@ -41,6 +46,8 @@ class Kind(ABC, Generic[SpecT]):
 
     #: Roughly the bytes of text that one slot gets through in a second. Shards are cut to suit it.
     pace: float
+    #: The bytes that a shard needs to fill the job's batches.
+    least_shard: float = 0
     #: Those whose versions the manifest records.
     libraries: Sequence[str]
 
@@ -87,6 +94,10 @@ def reduce_stage(spec: Spec, shards: Sequence[Shard], shards_each: int, at_most:
     return Stage(name="reduce", queue=spec.queue, units=units, measure="partitions", total=units)
 
 
-def kind_of(job: str) -> Kind[Any]:
-    kind: Kind[Any] = import_module(f"shardmill.tasks.{_MODULES[job]}").KIND
+def kind_of(spec: Spec) -> Kind[Any]:
+    return kind_on(spec.queue, spec.job)
+
+
+def kind_on(queue: str, job: str) -> Kind[Any]:
+    kind: Kind[Any] = import_module(f"shardmill.tasks.{_MODULES[queue][job]}").KIND
     return kind

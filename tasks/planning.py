@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from shardmill.broker import extras
 from shardmill.broker.jobs import Request
 from shardmill.broker.wording import some_of
 from shardmill.tasks.corpus.files import File, list_files
@@ -25,14 +24,12 @@ class Draft(NamedTuple):
 
 def draft_plan(request: Request, notify: Notify) -> Draft:
     spec = request.spec
-    extras.require(spec.queue)
-    kind = kind_of(request.job)
-    any_name = spec.input_format is not None
-    files, passed_over = list_files(request.inputs, request.output, any_name=any_name)
+    kind = kind_of(spec)
+    files, passed_over = list_files(request.inputs, request.output, spec)
     corpus = Corpus(files, spec, kind.cut_finder(spec))
     preparation = kind.prepare(spec, first_records(corpus), notify)
     corpus, sizes = corpus.limited()
-    shards = cut(files, sizes, spec, kind.pace)
+    shards = cut(files, sizes, spec, kind.pace, kind.least_shard)
     plan = Plan(
         format_version=FORMAT_VERSION,
         job=request.job,
@@ -47,19 +44,19 @@ def draft_plan(request: Request, notify: Notify) -> Draft:
         stages=kind.stages(spec, shards),
         files=kind.files(spec, shards),
         replaces=[],
-        warnings=[] if any_name else list(_warnings(files, passed_over)),
+        warnings=[] if spec.input_format else list(_warnings(files, passed_over)),
     )
     return Draft(plan, preparation)
 
 
 def corpus_of(plan: Plan) -> Corpus:
     spec = plan.parsed_spec
-    return Corpus(plan.inputs, spec, kind_of(plan.job).cut_finder(spec), plan.last)
+    return Corpus(plan.inputs, spec, kind_of(spec).cut_finder(spec), plan.last)
 
 
 def _warnings(files: Sequence[File], passed_over: Sequence[str]) -> Iterator[str]:
     if passed_over:
-        yield f"Passed over, since the name tells no format: {some_of(passed_over)}."
+        yield f"Passed over, since the name tells no format for this job: {some_of(passed_over)}."
     formats = Counter(format_of(file.path)[0] for file in files)
     if len(formats) > 1:
         [(usual, _)] = formats.most_common(1)

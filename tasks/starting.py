@@ -61,7 +61,7 @@ def _resume(earlier: Plan, draft: Draft, folder: OutputFolder) -> Plan:
     if spec.skip_bad_files != earlier.parsed_spec.skip_bad_files:
         stages = tuple(f"{WORK}/{stage}-" for stage in survey.STAGES)
         folder.remove(name for name in folder.work_files() if name.startswith(stages))
-        surveyed = survey.shards_to_survey(earlier.shards, spec, kind_of(now.job).needs_lines(spec))
+        surveyed = survey.shards_to_survey(earlier.shards, spec, kind_of(spec).needs_lines(spec))
     plan = Plan(**{**dict(earlier), "spec": now.spec, "surveyed": surveyed})
     return _store(plan, draft.preparation.content, folder)
 

@@ -7,8 +7,7 @@ shows its damage only at its end, so with --skip-bad-files each is read once to 
 from collections import Counter
 from collections.abc import Sequence
 
-from shardmill.broker.jobs import Stage
-from shardmill.broker.queues import CONTROL
+from shardmill.broker.jobs import Stage, control_stage
 from shardmill.broker.specs import Spec
 from shardmill.tasks.corpus.formats.jsonl import count_lines
 from shardmill.tasks.corpus.records import BadFile
@@ -32,10 +31,10 @@ def shards_to_survey(shards: Sequence[Shard], spec: Spec, needs_lines: bool) -> 
 def stages_of(plan: Plan) -> list[Stage]:
     if not (units := len(plan.surveyed)):
         return []
-    queue = plan.parsed_spec.queue
+    spec = plan.parsed_spec
     return [
-        Stage(name="survey", queue=queue, units=units, measure="shards", total=units),
-        Stage(name="index", queue=CONTROL),
+        Stage(name="survey", queue=spec.queue, units=units, measure="shards", total=units),
+        control_stage("index", spec),
     ]
 
 

@@ -67,8 +67,10 @@ class Unit(Generic[SpecT]):
         self.warnings: list[str] = []
         self._open_files = ExitStack()
         self._files: list[str] = []
-        self._done = self._read = self._failed = self._lines = 0
+        self._done = self._shown = self._read = self._failed = self._lines = 0
         self._first_failure: str | None = None
+        #: For a unit that reads ahead of its work: how far it had read when its batch began.
+        self._batch_start: int | None = None
 
     def run(self, step: Callable[["Unit[SpecT]"], Facts]) -> Receipt:
         """Do the step, move its files to their names, and then write the receipt."""
@@ -94,7 +96,14 @@ class Unit(Generic[SpecT]):
 
     def progress(self, done: int) -> None:
         self._done = done
-        self.observer.progress(done)
+        self.observer.progress(done if self._batch_start is None else self._shown)
+
+    def progress_in_batch(self, share: float) -> None:
+        """This share is done of what was read since the last batch. Reading no longer counts."""
+        start = self._batch_start or 0
+        self._shown = max(self._shown, start + int(share * (self._done - start)))
+        self._batch_start = self._done if share == 1 else start
+        self.observer.progress(self._shown)
 
     def create(self, name: str) -> BinaryIO:
         """A file that gets this name if the unit succeeds."""

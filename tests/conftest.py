@@ -7,6 +7,7 @@ from harness import corpora
 from harness.processes import Broker
 from shardmill.client import Client, TrainBpe
 from shardmill.tasks.bpe import kernels
+from shardmill.workers.devices import assign
 
 settings.register_profile(
     "seeded",
@@ -45,6 +46,29 @@ def cluster(tmp_path_factory):
 def mill(cluster):
     with Client(cluster.address.url) as client:
         yield client
+
+
+@pytest.fixture(scope="session")
+def gpu_cluster(tmp_path_factory):
+    """A broker with a worker for the gpu group alone, which runs on the CPU."""
+    arguments = "--queues", "gpu", "--device", "cpu"
+    with Broker(tmp_path_factory.mktemp("gpu")) as server, server.worker(*arguments):
+        yield server
+
+
+@pytest.fixture(scope="session")
+def gpu_mill(gpu_cluster):
+    with Client(gpu_cluster.address.url) as client:
+        yield client
+
+
+@pytest.fixture
+def device(monkeypatch):
+    """Lets the test's own process run transformers."""
+    [cpu] = assign([], "cpu", None)
+    for name, value in cpu.environment().items():
+        monkeypatch.setenv(name, value)
+    return cpu
 
 
 @pytest.fixture(scope="session")

@@ -1,13 +1,15 @@
-"""The local cluster's worker: `python -m shardmill.workers URL JOB SLOTS`, with 0 for default."""
+"""The local cluster's worker: `python -m shardmill.workers URL POOLS`, the latter as JSON."""
 
 import gc
+import json
 import sys
 
 if __name__ == "__main__":
     gc.disable()  # Imports make little garbage, so collecting it only delays the start.
     from shardmill.broker.address import Address
-    from shardmill.broker.specs import SPECS
+    from shardmill.tasks.neural.device import Device
     from shardmill.workers.node import Node, pools_for
 
-    url, job, slots = sys.argv[1:]
-    Node(Address(url), pools_for([SPECS[job]], int(slots))).run()
+    url, order = sys.argv[1], json.loads(sys.argv[2])
+    order["devices"] = [Device(*device) for device in order["devices"]]
+    Node(Address(url), pools_for(**order)).run()

@@ -8,15 +8,25 @@ from pathlib import Path
 import psutil
 
 _BYTES_PER_SLOT = 1 << 30
+_CGROUP = Path("/sys/fs/cgroup")
 
 
-def default_slots(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+def default_slots(cgroup: Path = _CGROUP) -> int:
     """The cores, as memory allows."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    limits = [cores or 1, psutil.virtual_memory().available // _BYTES_PER_SLOT]
+    free = min(psutil.virtual_memory().available, memory(cgroup))
+    return max(min(cores(cgroup), free // _BYTES_PER_SLOT), 1)
+
+
+def cores(cgroup: Path = _CGROUP) -> int:
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     with suppress(OSError, ValueError):  # No such file, or "max": no limit.
         quota, period = (cgroup / "cpu.max").read_text().split()
-        limits.append(ceil(int(quota) / int(period)))
+        return min(count or 1, ceil(int(quota) / int(period)))
+    return count or 1
+
+
+def memory(cgroup: Path = _CGROUP) -> int:
+    total = psutil.virtual_memory().total
     with suppress(OSError, ValueError):
-        limits.append(int((cgroup / "memory.max").read_text()) // _BYTES_PER_SLOT)
-    return max(min(limits), 1)
+        return min(total, int((cgroup / "memory.max").read_text()))
+    return total

@@ -5,6 +5,7 @@ shell that waits on a pipe from us. However we end, kill -9 included, the pipe c
 removes the scratch folder and kills its group.
 """
 
+import json
 import os
 import shutil
 import signal
@@ -19,7 +20,10 @@ from threading import Lock
 
 from shardmill.broker.embedded import server_command
 from shardmill.broker.errors import BrokerError, JobFailed, UsageError
+from shardmill.broker.queues import GROUPS
+from shardmill.broker.settings import DeviceChoice
 from shardmill.broker.specs import Spec
+from shardmill.workers.devices import find_devices
 
 _GUARD = 'trap "" HUP INT TERM; read _; rm -rf -- "$1"; kill -9 0'
 _MAX_SOCKET_FOLDER = 60  # A socket's whole path must fit in about 100 bytes.
@@ -27,14 +31,14 @@ _START_SECONDS = 30
 
 
 class LocalCluster:
-    def __init__(self, slots: int | None) -> None:
-        self._slots = slots
+    def __init__(self, slots: int | None, device: DeviceChoice | None) -> None:
+        self._slots, self._device = slots, device
         is_short = len(os.fsencode(tempfile.gettempdir())) <= _MAX_SOCKET_FOLDER
         self._folder = Path(tempfile.mkdtemp(prefix="shardmill-", dir=None if is_short else "/tmp"))
         self._log = self._folder / "log"
         self._socket = self._folder / "broker"
         self.url = f"unix://{self._socket}"
-        self._workers: dict[str, subprocess.Popen[bytes]] = {}
+        self._workers: dict[tuple[str, ...], subprocess.Popen[bytes]] = {}
         self._lock = Lock()
         self._processes = [
             subprocess.Popen(
@@ -57,9 +61,14 @@ class LocalCluster:
         """Start a worker for this job's queue, unless there is one."""
         with self._lock:
             self.check()
-            if spec.queue not in self._workers:
-                worker = [sys.executable, "-P", "-m", "shardmill.workers", self.url]
-                self._workers[spec.queue] = self._start([*worker, spec.job, str(self._slots or 0)])
+            is_neural = spec.queue in GROUPS["gpu"]
+            queues = GROUPS["gpu"] if is_neural else (spec.queue,)  # A device gets one process.
+            if queues not in self._workers:
+                devices = find_devices(self._device, None) if is_neural else []
+                order = {"queues": queues, "concurrency": self._slots, "devices": devices}
+                arguments = [self.url, json.dumps(order | {"job": spec.job})]
+                worker = [sys.executable, "-P", "-m", "shardmill.workers", *arguments]
+                self._workers[queues] = self._start(worker)
 
     def check(self) -> None:
         """Raise if a process that nothing restarts has ended, since no job could then go on."""

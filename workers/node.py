@@ -7,6 +7,7 @@ import os
 import signal
 import socket
 import time
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from multiprocessing.connection import wait
@@ -15,8 +16,9 @@ from multiprocessing.process import BaseProcess
 from shardmill.broker.address import Address
 from shardmill.broker.errors import BrokerError, ShardmillError
 from shardmill.broker.ledger import SWEEP_SECONDS, Ledger
-from shardmill.broker.queues import CONTROL, GROUPS
-from shardmill.broker.specs import Spec
+from shardmill.broker.queues import CONTROL, GROUPS, control_of
+from shardmill.broker.specs import SPECS
+from shardmill.tasks.neural.device import Device
 from shardmill.workers.capacity import default_slots
 from shardmill.workers.pool import Pool, run_pool
 
@@ -27,15 +29,19 @@ _MAX_CRASHES = 5  # In a row, of one pool, each within seconds of its start.
 _SETTLED_SECONDS = 10
 
 
-def pools_for(jobs: Sequence[type[Spec]], concurrency: int | None) -> list[Pool]:
-    """The pools that serve these jobs' queues, with what those jobs need already loaded."""
+def pools_for(
+    queues: Sequence[str], concurrency: int | None, devices: Sequence[Device], job: str = ""
+) -> list[Pool]:
+    """The pools that serve these queues. They preload what all their jobs need, or one `job`."""
     pools = []
-    for group, members in GROUPS.items():
-        if served := [job for job in jobs if job.queue in members]:
-            queues = list(dict.fromkeys(job.queue for job in served))
-            slots = (concurrency or default_slots()) if group == "cpu" else 1
-            pools.append(Pool(group, queues, slots, [job.job for job in served]))
-    return [*pools, Pool(CONTROL, [CONTROL], _CONTROL_SLOTS, [])]
+    if cpu := [queue for queue in queues if queue in GROUPS["cpu"]]:
+        jobs = [SPECS[job]] if job else SPECS.values()
+        preload = [(queue, spec.job) for spec in jobs for queue in spec.queues if queue in cpu]
+        pools.append(Pool("cpu", cpu, concurrency or default_slots(), preload))
+    if gpu := [queue for queue in queues if queue in GROUPS["gpu"]]:
+        pools += [Pool(f"gpu{n}", gpu, 1, device=device) for n, device in enumerate(devices)]
+    control = [CONTROL, *map(control_of, queues)]
+    return [*pools, Pool(CONTROL, control, _CONTROL_SLOTS, device=devices[0] if gpu else None)]
 
 
 class Node:
@@ -51,7 +57,9 @@ class Node:
             signal.signal(stop, self._stop)
         ledger = Ledger(self._address)
         name = f"{os.getpid()}@{socket.gethostname()}"
-        slots = {queue: pool.slots for pool in self._pools for queue in pool.queues}
+        slots: Counter[str] = Counter()
+        for pool in self._pools:
+            slots.update(dict.fromkeys(pool.queues, pool.slots))
         try:
             while not self._stop_requests:
                 for supervised in self._supervised:

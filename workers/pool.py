@@ -5,25 +5,56 @@ import os
 import signal
 import socket
 import warnings
+from collections.abc import Sequence
+from importlib import import_module
 from typing import Any, NamedTuple
 
 from celery import signals
 from celery.exceptions import SecurityWarning
+from celery.loaders.app import AppLoader
 from kombu.transport.redis import Channel
 from redis import ConnectionError as RedisConnectionError
 
 from shardmill.broker.address import Address
+from shardmill.broker.app import create_app
 from shardmill.broker.ledger import Ledger
+from shardmill.broker.queues import CONTROL, GROUPS
 from shardmill.tasks.binding import bind
-from shardmill.tasks.kinds import kind_of
+from shardmill.tasks.kinds import kind_on
+from shardmill.tasks.neural.device import Device
+
+_SLOT_START_SECONDS = 120  # A spawned slot imports everything anew, perhaps from a slow disk.
 
 
 class Pool(NamedTuple):
     name: str
     queues: list[str]
     slots: int
-    #: The jobs whose libraries it loads before it forks its slots.
-    preload: list[str]
+    #: The queues and jobs whose libraries it loads before it forks its slots.
+    preload: Sequence[tuple[str, str]] = ()
+    #: What it runs transformers on. For the control pool, what it plans their jobs for.
+    device: Device | None = None
+
+    @property
+    def runs_transformers(self) -> bool:
+        return self.queues[0] in GROUPS["gpu"]
+
+    def describe(self, address: Address) -> str:
+        if self.device and self.runs_transformers:
+            return f"{', '.join(self.queues)} at {address}, on {self.device.name}"
+        queues = [CONTROL] if self.name == CONTROL else self.queues
+        return f"{', '.join(queues)} at {address}, {self.slots} at once"
+
+
+class SlotLoader(AppLoader):
+    """Celery calls this in the pool, and again in a spawned slot, which inherits nothing."""
+
+    def on_worker_init(self) -> None:
+        bind(self.app, Ledger(Address.resolve()))
+
+    def on_worker_process_init(self) -> None:
+        if self.app.conf.worker_pool_start_method == "spawn":
+            import_module("shardmill.tasks.neural.model")  # While the job is being planned.
 
 
 def run_pool(pool: Pool, address: Address, supervisor: int) -> None:
@@ -33,13 +64,13 @@ def run_pool(pool: Pool, address: Address, supervisor: int) -> None:
     # The slots are the parallelism. Threads would only compete with them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+    os.environ["SHARDMILL_BROKER_URL"] = address.url
+    os.environ.update(pool.device.environment() if pool.device else {})
     warnings.simplefilter("ignore", SecurityWarning)  # About root and pickle, which we refuse.
     _survive_broker_restarts()
 
-    ledger = Ledger(address)
-    bind(ledger)
-    for job in pool.preload:
-        kind_of(job).preload()
+    for queue, job in pool.preload:
+        kind_on(queue, job).preload()
     gc.freeze()  # The collector then leaves the shared pages alone, and is quick in every slot.
     gc.enable()
 
@@ -51,7 +82,10 @@ def run_pool(pool: Pool, address: Address, supervisor: int) -> None:
         sender.timer.call_repeatedly(1, leave_if_orphaned)
 
     signals.worker_ready.connect(on_ready, weak=False)
-    celery: Any = ledger.app
+    celery: Any = create_app(address, loader=f"{__name__}:SlotLoader")
+    # CUDA and Metal do not survive a fork.
+    celery.conf.worker_pool_start_method = "spawn" if pool.runs_transformers else "fork"
+    celery.conf.worker_proc_alive_timeout = _SLOT_START_SECONDS
     celery.Worker(
         hostname=f"{pool.name}-{supervisor}@{socket.gethostname()}",
         queues=pool.queues,

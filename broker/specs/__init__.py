@@ -15,15 +15,28 @@ from shardmill.broker.specs.annotate import (
     TagRow,
     Token,
     WithFilters,
-    WithModel,
 )
 from shardmill.broker.specs.encode import Encode, EncodeRow
-from shardmill.broker.specs.spec import RecordSpec, Row, RowSpec, RowT, Spec
+from shardmill.broker.specs.neural import (
+    Generate,
+    GenerateRow,
+    Qa,
+    QaRow,
+    Segment,
+    Sentiment,
+    SentimentRow,
+    Transcribe,
+    TranscribeRow,
+    Translate,
+    TranslateRow,
+    WithTransformer,
+)
+from shardmill.broker.specs.spec import RecordSpec, Row, RowSpec, RowT, Spec, WithModel
 from shardmill.broker.specs.train_bpe import END_OF_WORD, TrainBpe
 
-SPECS: dict[str, type[Spec]] = {
-    spec.job: spec for spec in (TrainBpe, Encode, Tag, Ner, Freq, Summarize, Parse)
-}
+_ON_CPUS: list[type[Spec]] = [TrainBpe, Encode, Tag, Ner, Freq, Summarize, Parse]
+_ON_GPUS: list[type[Spec]] = [Generate, Qa, Sentiment, Translate, Transcribe]
+SPECS = {spec.job: spec for spec in _ON_CPUS + _ON_GPUS}
 
 __all__ = [
     "END_OF_WORD",
@@ -33,15 +46,22 @@ __all__ = [
     "Entity",
     "Freq",
     "FreqRow",
+    "Generate",
+    "GenerateRow",
     "Ner",
     "NerRow",
     "Parse",
     "ParseRow",
+    "Qa",
+    "QaRow",
     "RecordSpec",
     "Row",
     "RowSpec",
     "RowT",
+    "Segment",
     "Sentence",
+    "Sentiment",
+    "SentimentRow",
     "Spec",
     "Summarize",
     "SummarizeRow",
@@ -49,6 +69,11 @@ __all__ = [
     "TagRow",
     "Token",
     "TrainBpe",
+    "Transcribe",
+    "TranscribeRow",
+    "Translate",
+    "TranslateRow",
     "WithFilters",
     "WithModel",
+    "WithTransformer",
 ]

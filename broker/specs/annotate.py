@@ -1,11 +1,20 @@
 """The jobs of the annotate queue, and their rows."""
 
 from collections.abc import Callable
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
+from pydantic import BeforeValidator, Field, JsonValue, model_validator
 
-from shardmill.broker.specs.spec import PathOrName, RecordSpec, Row, RowSpec, Spec, locate_if_path
+from shardmill.broker.specs.neural import Beams, WithTransformer
+from shardmill.broker.specs.spec import (
+    PathOrName,
+    RecordSpec,
+    Row,
+    RowSpec,
+    Value,
+    WithModel,
+    model_field,
+)
 
 
 def _listed(change_case: Callable[[str], str]) -> BeforeValidator:
@@ -34,25 +43,24 @@ PartsOfSpeech = Annotated[tuple[PartOfSpeech, ...], _listed(str.upper)]
 Labels = Annotated[tuple[str, ...], _listed(str)]
 
 _NAMES: dict[str, JsonValue] = {"metavar": "A,B"}
+_SPACY = "en_core_web_sm"
+_TOKEN_CLASSIFIER = "dslim/bert-base-NER"
+_SUMMARIZER = "facebook/bart-large-cnn"
 
 
-class _Value(BaseModel):
-    model_config = ConfigDict(frozen=True, defer_build=True)
-
-
-class Sentence(_Value):
+class Sentence(Value):
     start: int
     end: int
 
 
-class Entity(_Value):
+class Entity(Value):
     text: str
     label: str
     start: int
     end: int
 
 
-class Token(_Value):
+class Token(Value):
     """A field that the job did not ask for is None."""
 
     text: str
@@ -93,7 +101,7 @@ class ParseRow(Row):
     has_more: bool
 
 
-class FreqRow(_Value):
+class FreqRow(Value):
     term: str
     #: Of an entity.
     label: str | None = None
@@ -101,22 +109,15 @@ class FreqRow(_Value):
     documents: int
 
 
-class WithModel(Spec):
-    """A job that runs a spaCy model."""
+class WithSpacy(WithModel):
+    queues = ("annotate",)
 
-    queue = "annotate"
-
-    model: PathOrName = Field(
-        default="en_core_web_sm",
-        description="An installed spaCy package, a folder, or an official model's name.",
-        json_schema_extra={"metavar": "PATH|NAME"},
+    model: PathOrName = model_field(
+        _SPACY, "An installed spaCy package, a folder, or an official model's name."
     )
 
-    def located(self, absolute: Callable[[str], str]) -> Self:
-        return self.model_copy(update={"model": locate_if_path(self.model, absolute)})
 
-
-class WithFilters(WithModel):
+class WithFilters(WithSpacy):
     drop: Annotated[tuple[Literal["stop", "punct", "space"], ...], _listed(str.lower)] = Field(
         default=(),
         description="Leave out these tokens: stop, punct, space.",
@@ -167,12 +168,21 @@ class Tag(WithFilters, RecordSpec[TagRow]):
         return optional - self.chosen
 
 
-class Ner(WithModel, RecordSpec[NerRow]):
+class Ner(WithTransformer, RecordSpec[NerRow]):
     """Find the named entities in each record."""
 
     job = "ner"
+    queues = ("annotate", "classify")
     row = NerRow
 
+    engine: Literal["spacy", "transformers"] = Field(
+        default="spacy", description="transformers is more accurate, and much slower without a GPU."
+    )
+    model: PathOrName = model_field(
+        _SPACY,
+        "A spaCy package, folder or official name. For transformers, a token classifier's hub name "
+        f"or folder, by default {_TOKEN_CLASSIFIER}.",
+    )
     labels: Labels = Field(
         default=(),
         description="Keep only these labels, such as PERSON,ORG.",
@@ -183,6 +193,22 @@ class Ner(WithModel, RecordSpec[NerRow]):
         description='Your own names, as JSONL: {"label": "ORG", "pattern": "Shardmill"}.',
         json_schema_extra={"metavar": "FILE"},
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _model_fits_the_engine(cls, given: Any) -> Any:
+        is_neural = isinstance(given, dict) and given.get("engine") == "transformers"
+        return {"model": _TOKEN_CLASSIFIER, **given} if is_neural else given
+
+    @property
+    def queue(self) -> str:
+        return "annotate" if self.engine == "spacy" else "classify"
+
+    @property
+    def inapplicable(self) -> dict[str, str]:
+        if self.engine == "spacy":
+            return dict.fromkeys(("revision", "precision"), "is for --engine transformers")
+        return {"patterns": "is for --engine spacy"}
 
     def located(self, absolute: Callable[[str], str]) -> Self:
         patterns = self.patterns and absolute(self.patterns)
@@ -216,25 +242,53 @@ class Freq(WithFilters, RowSpec[FreqRow]):
         return set() if self.of == "entities" else {"label"}
 
 
-class Summarize(WithModel, RecordSpec[SummarizeRow]):
-    """Pick the sentences that best sum up each record."""
+class Summarize(WithTransformer, RecordSpec[SummarizeRow]):
+    """Sum up each record, in its own best sentences or in a model's words."""
 
     job = "summarize"
+    queues = ("annotate", "generate")
     row = SummarizeRow
 
+    method: Literal["extractive", "abstractive"] = Field(
+        default="extractive", description="Pick sentences, or have a transformer write new ones."
+    )
+    model: PathOrName = model_field(
+        _SPACY,
+        "A spaCy package, folder or official name. For abstractive, a sequence-to-sequence model's "
+        f"hub name or folder, by default {_SUMMARIZER}.",
+    )
     sentences: int = Field(default=4, gt=0, description="How many sentences to pick.")
     scoring: Literal["sum", "mean", "lead"] = Field(
         default="mean",
         description="How sentences are ranked: by their keywords' weights, by that sum per word, "
         "or by coming first.",
     )
+    max_new_tokens: int = Field(default=142, ge=8, description="The longest abstractive summary.")
+    beams: Beams = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _model_fits_the_method(cls, given: Any) -> Any:
+        is_neural = isinstance(given, dict) and given.get("method") == "abstractive"
+        return {"model": _SUMMARIZER, **given} if is_neural else given
+
+    @property
+    def queue(self) -> str:
+        return "annotate" if self.method == "extractive" else "generate"
+
+    @property
+    def inapplicable(self) -> dict[str, str]:
+        if self.method == "abstractive":
+            return dict.fromkeys(("sentences", "scoring"), "is for --method extractive")
+        names = ("revision", "precision", "max_new_tokens", "beams")
+        return dict.fromkeys(names, "is for --method abstractive")
 
 
 class Parse(RecordSpec[ParseRow]):
     """Parse each record with a context-free grammar."""
 
     job = "parse"
-    queue = "annotate"
+    queues = ("annotate",)
     row = ParseRow
 
     grammar: PathOrName = Field(

@@ -14,7 +14,7 @@ class Encode(RecordSpec[EncodeRow]):
     """Turn each record's text into token ids."""
 
     job = "encode"
-    queue = "bpe"
+    queues = ("bpe",)
     row = EncodeRow
 
     tokenizer: PathOrName = Field(

@@ -3,7 +3,7 @@
 import codecs
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, ClassVar, Generic, Literal, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, Literal, Self, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -35,8 +35,10 @@ class Spec(BaseModel):
 
     #: The job's name, which is also its command.
     job: ClassVar[str]
-    #: The queue that its units go to, and the extra that a worker needs for it.
-    queue: ClassVar[str]
+    #: The queues that its units may go to. Most jobs have one.
+    queues: ClassVar[tuple[str, ...]]
+    #: Whether a record's text may be something else than a string, for the job to make sense of.
+    takes_any_value: ClassVar[bool] = False
 
     text_field: str = Field(
         default="text",
@@ -93,26 +95,78 @@ class Spec(BaseModel):
             raise ValueError(f"{encoding!r} is no encoding. Give one such as cp1252.") from None
         return codecs.lookup(encoding).name.removesuffix("-sig")
 
+    @model_validator(mode="after")
+    def _no_option_is_ignored(self) -> Self:
+        for name, reason in self.inapplicable.items():
+            if name in self.model_fields_set and getattr(self, name) not in (None, False):
+                raise ValueError(f"{self.option(name)} {reason}.")
+        return self
+
     @classmethod
     def option(cls, field: str) -> str:
         return "--" + (cls.model_fields[field].title or field).replace("_", "-")
 
     @property
+    def queue(self) -> str:
+        return self.queues[0]
+
+    @property
+    def inapplicable(self) -> dict[str, str]:
+        """The options that would have no effect beside the others, each with the reason."""
+        return {}
+
+    @property
+    def parameters(self) -> dict[str, JsonValue]:
+        """As it is sent to the workers, and stored."""
+        return self.model_dump(mode="json", exclude=set(self.inapplicable))
+
+    @property
+    def text_fields(self) -> tuple[str, ...]:
+        """A record's text is the first of these that it has. A bare text stands for the last."""
+        return (self.text_field,)
+
+    @property
     def used_fields(self) -> tuple[str, ...]:
         """The fields of a record that the job uses."""
-        return self.text_field, self.id_field
+        return *self.text_fields, self.id_field
 
     @property
     def optional_fields(self) -> tuple[str, ...]:
-        """Those that a corpus may lack, because nobody asked for them."""
-        return ("id",) if self.id_field == "id" != self.text_field else ()
+        """Those that a corpus may lack, because nobody asked for them or another will do."""
+        choices = self.text_fields if len(self.text_fields) > 1 else ()
+        return *choices, *(["id"] if self.id_field == "id" not in self.text_fields else [])
 
     def option_naming(self, field: str) -> str:
-        return {self.id_field: "--id-field", self.text_field: "--text-field"}.get(field, "--keep")
+        if field in self.text_fields:
+            return "--text-field"
+        return "--id-field" if field == self.id_field else "--keep"
+
+    def reads(self, format_name: str | None) -> bool:
+        """Whether a file whose name tells this format is input for the job."""
+        return format_name not in (None, "audio")
 
     def located(self, absolute: Callable[[str], str]) -> Self:
         """This spec with the paths in it made absolute, for workers that run elsewhere."""
         return self
+
+
+class WithModel(Spec):
+    """A job that runs a model."""
+
+    model: PathOrName
+
+    def located(self, absolute: Callable[[str], str]) -> Self:
+        return self.model_copy(update={"model": locate_if_path(self.model, absolute)})
+
+
+def model_field(default: str, description: str) -> Any:
+    return Field(default, description=description, json_schema_extra={"metavar": "PATH|NAME"})
+
+
+class Value(BaseModel):
+    """A part of a row."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
 
 
 class Row(BaseModel):

@@ -12,7 +12,7 @@ class TrainBpe(Spec):
     """Train a BPE tokenizer on a corpus."""
 
     job = "train-bpe"
-    queue = "bpe"
+    queues = ("bpe",)
 
     vocab_size: int = Field(
         default=32_000,

@@ -5,8 +5,7 @@ import re
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
-from hashlib import file_digest, sha256
+from functools import cached_property
 from http.client import HTTPException
 from importlib.metadata import version
 from importlib.util import find_spec
@@ -19,6 +18,7 @@ from zipfile import BadZipFile, ZipFile
 from shardmill.broker import conda
 from shardmill.broker.errors import UsageError
 from shardmill.broker.settings import Settings
+from shardmill.tasks.digests import digest_of
 
 _OFFICIAL = re.compile(r"[a-z]{2,3}_(core|dep|ent|sent)_(web|news|wiki|ud)_(sm|md|lg|trf)")
 _CONNECT_SECONDS = 10
@@ -41,8 +41,7 @@ class Model:
 
     @cached_property
     def digest(self) -> str:
-        files = (path for path in sorted(self.folder.rglob("*")) if path.is_file())
-        return _digest_of(tuple((path, path.stat().st_mtime_ns) for path in files))
+        return digest_of(path for path in self.folder.rglob("*") if path.is_file())
 
 
 def find_model(name: str, notify: Callable[[str], None]) -> Model:
@@ -89,12 +88,3 @@ def _fetch(name: str, series: str, folder: Path, notify: Callable[[str], None]) 
                 f"Cannot fetch {name} from spaCy's releases ({error}) or from conda-forge "
                 f"({also}). Check the name, or install the model on the workers."
             ) from error
-
-
-@lru_cache(maxsize=8)
-def _digest_of(files: tuple[tuple[Path, int], ...]) -> str:
-    digest = sha256()
-    for path, _ in files:
-        with path.open("rb") as file:
-            digest.update(file_digest(file, "sha256").digest())
-    return digest.hexdigest()

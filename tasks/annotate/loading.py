@@ -1,8 +1,10 @@
 """What the jobs on spaCy share: fix the model when the job is planned, and load that very one."""
 
+import sys
 from collections.abc import Collection
 from hashlib import sha256
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from shardmill.broker.errors import JobFailed, UsageError
@@ -31,6 +33,7 @@ def prepare_model(
 
 
 def load_pipeline(spec: WithModel, needs: Collection[str], preparation: Preparation) -> "Pipeline":
+    preload()
     from shardmill.tasks.annotate.pipeline import pipeline_of
 
     model = find_model(spec.model, lambda text: None)
@@ -58,4 +61,15 @@ def check_labels(labels: Collection[str], model: Model, own: Collection[str] = (
 
 
 def preload() -> None:
+    """spaCy's thinc would import torch if it saw it, which takes seconds and 200 MB."""
+    if "thinc" not in sys.modules and "torch" not in sys.modules and not _has_torch_plugin():
+        sys.modules["torch"] = None  # type: ignore[assignment]
+        try:
+            import_module("thinc.api")
+        finally:
+            del sys.modules["torch"]
     import_module("shardmill.tasks.annotate.pipeline")
+
+
+def _has_torch_plugin() -> bool:
+    return any(map(find_spec, ("spacy_transformers", "spacy_curated_transformers")))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from shardmill.broker.wording import either
 from shardmill.tasks.corpus.records import MisreadFile
 from shardmill.tasks.corpus.source import Source
 
@@ -21,11 +22,15 @@ def match_columns(header: Sequence[str], source: Source) -> dict[str, int]:
                 break
         else:
             if field not in source.spec.optional_fields:
-                raise no_such_column(source, field, header)
+                raise no_such_column(source, [field], header)
+    choices = source.spec.text_fields
+    if len(choices) > 1 and columns.keys().isdisjoint(choices):
+        raise no_such_column(source, choices, header)
     return columns
 
 
-def no_such_column(source: Source, field: str, header: Sequence[str]) -> MisreadFile:
+def no_such_column(source: Source, fields: Sequence[str], header: Sequence[str]) -> MisreadFile:
     names = ", ".join(title[:60] for title in header[:30])
-    problem = f'has no column "{field}". Its columns: {names}'
-    return MisreadFile(source.path, problem, f"Choose one with {source.spec.option_naming(field)}")
+    problem = f"has no column {either(fields)}. Its columns: {names}"
+    option = source.spec.option_naming(fields[0])
+    return MisreadFile(source.path, problem, f"Choose one with {option}")

@@ -9,6 +9,7 @@ from glob import has_magic
 from typing import Any, NamedTuple
 
 from shardmill.broker.errors import JobFailed, UsageError
+from shardmill.broker.specs import Spec
 from shardmill.broker.wording import printable, some_of
 from shardmill.tasks.corpus.formats import format_of
 from shardmill.tasks.folder import ERRORS, MANIFEST, OWNER, WORK
@@ -41,18 +42,19 @@ class Listing(NamedTuple):
     passed_over: list[str]
 
 
-def list_files(inputs: Iterable[str], output: str | None, *, any_name: bool = False) -> Listing:
+def list_files(inputs: Iterable[str], output: str | None, spec: Spec) -> Listing:
     """Inputs keep their order, and within one, files go by name. A file counts once."""
     files: dict[str, File] = {}
     passed_over: dict[str, None] = {}
     for url in inputs:
         found = list(_Walk(url, output))
-        usable = {file.path: file for file in found if any_name or format_of(file.path)[0]}
+        usable = {f.path: f for f in found if spec.input_format or spec.reads(format_of(f.path)[0])}
         others = [file.path for file in found if file.path not in usable]
         if others and not usable:
+            formats = "audio" if spec.reads("audio") else "jsonl, json, parquet, csv, tsv or text"
             raise UsageError(
-                f"The name of {some_of(others)} tells no format. "
-                "Give --input-format jsonl, json, parquet, csv, tsv or text."
+                f"The name of {some_of(others)} tells no format that {spec.job} reads. "
+                f"Give --input-format {formats}."
             )
         if not usable and posixpath.basename(url) not in _MARKERS:
             raise UsageError(f"No file matches {url}. Name files, folders or globs that exist.")

@@ -35,9 +35,10 @@ def first_records(corpus: Corpus) -> list[Record]:
             used = {name: field_of(item.fields, name) for name in spec.used_fields}
             used = {name: value for name, value in used.items() if value is not MISSING}
             names = names if good else names_of(item.fields)
-            good.append(item._replace(text="", fields=used | {spec.text_field: ""}))  # Small.
+            emptied = {name: "" for name in spec.text_fields if isinstance(used.get(name), str)}
+            good.append(item._replace(text="", fields=used | emptied))
             unseen -= used.keys()
-            characters += len(item.text)
+            characters += item.size
             if characters >= _ENOUGH_CHARACTERS and not unseen:
                 break
     if not good:

@@ -61,8 +61,8 @@ class Corpus:
         return frames
 
     def items(self, index: int, frames: Iterator[Frame]) -> Iterator[Record | Failure]:
-        text_field = self.spec.text_field
-        return (record_of(index, frame, text_field) for frame in frames)
+        names, takes_any_value = self.spec.text_fields, self.spec.takes_any_value
+        return (record_of(index, frame, names, takes_any_value) for frame in frames)
 
     def check(self, index: int, go_on: Callable[[], None] = lambda: None) -> None:
         """Raise `BadFile` if reading the file to its end would. `go_on` raises to give up."""

@@ -2,12 +2,14 @@
 
 import json
 import re
+from collections.abc import Sequence
 from types import NoneType
 from typing import Any, NamedTuple
 
 from pydantic_core import from_json
 
 from shardmill.broker.errors import JobFailed
+from shardmill.broker.wording import either
 
 #: The largest record that is read: in bytes of JSONL, and in characters of other formats.
 MAX_RECORD_SIZE = 64 << 20
@@ -66,20 +68,25 @@ def undecodable(line: int, encoding: str) -> Frame:
     return line, (f"Invalid {encoding.upper()}. If the file is in another, give --encoding.",)
 
 
-def record_of(file: int, frame: Frame, text_field: str) -> Record | Failure:
+def record_of(
+    file: int, frame: Frame, text_fields: Sequence[str], takes_any_value: bool
+) -> Record | Failure:
     line, content = frame
     if isinstance(content, str):
-        return Record(file, line, content, {text_field: content}, len(content))
+        return Record(file, line, content, {text_fields[-1]: content}, len(content))
     fields = _parse(content) if isinstance(content, bytes) else content
     if isinstance(fields, tuple):
         return Failure(file, line, fields[0], {})
-    text = field_of(fields, text_field)
-    if isinstance(text, str):
-        return Record(file, line, text, fields, size_of(content))
-    if text is MISSING:
-        reason = f'There is no field "{text_field}". Its fields: {names_of(fields)}.'
-    else:
-        reason = f'The field "{text_field}" is {_KINDS.get(type(text), "a number")}, and not text.'
+    reason = None
+    for name in text_fields:
+        text = field_of(fields, name)
+        if isinstance(text, str):
+            return Record(file, line, text, fields, size_of(content))
+        if takes_any_value and text is not MISSING and text is not None:
+            return Record(file, line, "", fields, size_of(content))
+        if text is not MISSING:
+            reason = f'The field "{name}" is {_KINDS.get(type(text), "a number")}, and not text.'
+    reason = reason or f"There is no field {either(text_fields)}. Its fields: {names_of(fields)}."
     return Failure(file, line, reason, fields)
 
 

@@ -41,7 +41,9 @@ def has_ranges(file: File, spec: Spec) -> bool:
     return (spec.input_format or named, compression, spec.encoding) == ("jsonl", None, "utf-8")
 
 
-def cut(files: Sequence[File], sizes: Sequence[int], spec: Spec, pace: float) -> list[Shard]:
+def cut(
+    files: Sequence[File], sizes: Sequence[int], spec: Spec, pace: float, least: float = 0
+) -> list[Shard]:
     """`sizes` are the bytes to read of each file, and `pace` is the job's bytes per second."""
     weights = [
         size * packing_of(file, spec) + pace * _SECONDS_TO_OPEN
@@ -49,7 +51,7 @@ def cut(files: Sequence[File], sizes: Sequence[int], spec: Spec, pace: float) ->
     ]
     share = sum(weights) / _SHARDS_WANTED
     fewest = 2 * sum(weights) / MAX_SHARDS
-    target = spec.shard_size or max(min(share, pace * _LONGEST), pace * _SHORTEST, fewest)
+    target = spec.shard_size or max(min(share, pace * _LONGEST), pace * _SHORTEST, fewest, least)
     largest_whole = spec.shard_size or max(min(share, pace * _LONGEST_WHOLE), target)
     if spec.shard_size and (target < 1000 or target < fewest):
         raise UsageError(
@@ -60,7 +62,8 @@ def cut(files: Sequence[File], sizes: Sequence[int], spec: Spec, pace: float) ->
     room = 0.0
     for index, (file, size, weight) in enumerate(zip(files, sizes, weights, strict=False)):
         is_ranged, content = has_ranges(file, spec), size * packing_of(file, spec)
-        if content > (target if is_ranged else largest_whole):
+        is_one_record = (spec.input_format or format_of(file.path)[0]) == "audio"
+        if content > (target if is_ranged else largest_whole) and not is_one_record:
             shards += _slices("range" if is_ranged else "stream", index, size, content / target)
             room = 0
         elif weight <= room:

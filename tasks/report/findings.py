@@ -62,6 +62,12 @@ def _tally(row: Row, findings: Findings) -> None:
         findings.count("Top terms", row["term"], row["count"])
         if row.get("label"):
             findings.count("Entity labels", row["label"], row["count"])
+    if "label" in row and "id" in row:
+        findings.count("Labels", row["label"])
+    if "finish_reason" in row:
+        findings.count("Finish reasons", row["finish_reason"])
+    if "answer" in row:
+        findings.count("Questions", "unanswered" if row["answer"] is None else "answered")
     for entity in row.get("entities", ()):
         findings.count("Entity labels", entity["label"])
         findings.count("Top entities", entity["text"])

@@ -6,7 +6,7 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from itertools import accumulate, islice
+from itertools import accumulate, chain, islice
 from tempfile import TemporaryFile
 from typing import BinaryIO
 
@@ -29,19 +29,26 @@ _FEWEST_WINDOWS = 8
 def measure(question: EstimateQuestion) -> Measurement:
     """Take one share of the windows. Other slots take the others meanwhile, as in the real job."""
     plan, preparation = draft_plan(question.request, lambda text: None)
-    spec, kind = plan.parsed_spec, record_kind_of(plan.job)
+    spec, kind = plan.parsed_spec, record_kind_of(plan.parsed_spec)
     assert isinstance(spec, RecordSpec)
     function = kind.function(spec, plan.digests, lambda: preparation)
-    budget = max(kind.pace * _SECONDS, _FEWEST_WINDOWS * _SMALLEST_WINDOW)
-    windows = _windows(corpus_of(plan), _bytes_to_read(plan), budget)
+    smallest = int(kind.least_shard / 4 / _FEWEST_WINDOWS) or _SMALLEST_WINDOW
+    budget = max(kind.pace * _SECONDS, _FEWEST_WINDOWS * smallest)
+    windows = _windows(corpus_of(plan), _bytes_to_read(plan), budget, smallest)
+    share = list(islice(windows, question.share, None, question.shares))
     total = Measurement(shards=len(plan.shards))
-    for window in islice(windows, question.share, None, question.shares):
+    # A job whose batches are larger than a window takes the windows as one.
+    for group in [share] if kind.least_shard and share else [[window] for window in share]:
+        items = chain.from_iterable(window.items() for window in group)
         started = time.perf_counter()
         with _Scratch() as scratch:
             with kind.part_type(spec)(scratch.create, spec, plan.settings) as part:
-                failed = sum(1 for _ in write_rows(window.items(), function, part, window.id_of))
+                failed = sum(
+                    1 for _ in write_rows(items, function, part, group[0].id_of, kind.batch)
+                )
             output = scratch.sync()
-        seconds, scale = time.perf_counter() - started, window.stands_for / max(window.read, 1)
+        seconds = time.perf_counter() - started
+        scale = sum(w.stands_for for w in group) / max(sum(w.read for w in group), 1)
         total = Measurement(
             shards=total.shards,
             sampled=total.sampled + part.rows + failed,
@@ -124,15 +131,17 @@ class _Window:
         self.read += packing * (len(span) if span else position)
 
 
-def _windows(corpus: Corpus, sizes: Sequence[int], budget: float) -> Iterator[_Window]:
+def _windows(
+    corpus: Corpus, sizes: Sequence[int], budget: float, smallest: int
+) -> Iterator[_Window]:
     files, spec = corpus.files, corpus.spec
     ends = list(accumulate(size * packing_of(files[n], spec) for n, size in enumerate(sizes)))
-    if ends[-1] <= max(budget / 16, _FEWEST_WINDOWS * _SMALLEST_WINDOW):
+    if ends[-1] <= max(budget / 16, _FEWEST_WINDOWS * smallest):
         yield _Window(corpus, sizes, 0, 0, ends[-1], ends[-1])
         return
     budget = min(budget, ends[-1] / 2)
-    count = int(min(max(budget // _SMALLEST_WINDOW, 1), _MOST_WINDOWS))
-    length = int(max(budget / count, _SMALLEST_WINDOW))
+    count = int(min(max(budget // smallest, 1), _MOST_WINDOWS))
+    length = int(max(budget / count, smallest))
     starts: Counter[tuple[int, int]] = Counter()
     for stratum in range(count):
         place = max(ends[-1] * (2 * stratum + 1) // (2 * count) - length // 2, 0)

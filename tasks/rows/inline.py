@@ -20,10 +20,8 @@ _SOURCE = "-"
 
 
 def run_inline(question: RunQuestion) -> RunAnswer:
-    spec, kind = (
-        SPECS[question.job].model_validate(question.parameters),
-        record_kind_of(question.job),
-    )
+    spec = SPECS[question.job].model_validate(question.parameters)
+    kind = record_kind_of(spec)
     assert isinstance(spec, RecordSpec)
     notices: list[str] = []
     preparation = kind.resolve(spec, notices.append)
@@ -41,7 +39,7 @@ def run_inline(question: RunQuestion) -> RunAnswer:
         with JsonlPart(lambda suffix: rows, spec, {}) as part:
             failures = [
                 (part.rows, FailedRecord(id=id_of(f), source=_SOURCE, line=f.line, error=f.reason))
-                for f in write_rows(items(), function, part, id_of)
+                for f in write_rows(items(), function, part, id_of, kind.batch)
             ]
     except BadFile as bad:
         raise UsageError(f"The input {bad.problem}. {bad.advice}.") from None

@@ -8,19 +8,20 @@ from typing import Any, BinaryIO, TypeVar
 
 from shardmill.broker.errors import JobFailed
 from shardmill.broker.jobs import Stage
-from shardmill.broker.specs import RecordSpec
+from shardmill.broker.specs import RecordSpec, Spec
 from shardmill.tasks.corpus.records import Record
 from shardmill.tasks.corpus.shards import Shard
 from shardmill.tasks.documents import Receipt
 from shardmill.tasks.folder import MODEL
 from shardmill.tasks.kinds import Kind, Notify, Preparation, kind_of, reading_stage
+from shardmill.tasks.pulse import listening
 from shardmill.tasks.rows.parts import (
     Part,
     columns_of,
     part_name,
     part_type_of,
 )
-from shardmill.tasks.rows.runner import Function, write_rows
+from shardmill.tasks.rows.runner import Batch, Function, write_rows
 from shardmill.tasks.unit import Facts, Unit
 
 RecordSpecT = TypeVar("RecordSpecT", bound=RecordSpec[Any])
@@ -29,6 +30,8 @@ _HOPELESS = 100  # A job stops if this many first records fail for one reason.
 
 
 class RecordKind(Kind[RecordSpecT]):
+    batch = Batch()
+
     def __init__(self) -> None:
         self._loaded: tuple[object, Function] | None = None
 
@@ -86,8 +89,12 @@ class RecordKind(Kind[RecordSpecT]):
 
         function = self.function(unit.spec, plan.digests, prepared)
         reasons: Counter[str] = Counter()
-        with self.part_type(unit.spec)(create, unit.spec, plan.settings) as part:
-            for failure in write_rows(unit.items(), function, part, unit.id_of):
+        unit.progress_in_batch(0)
+        with (
+            listening(unit.progress_in_batch),
+            self.part_type(unit.spec)(create, unit.spec, plan.settings) as part,
+        ):
+            for failure in write_rows(unit.items(), function, part, unit.id_of, self.batch):
                 unit.fail(failure)
                 if unit.number == 0 and not part.rows and unit.spec.max_errors is None:
                     reasons[failure.reason] += 1
@@ -103,7 +110,7 @@ def _stop_if_all_alike(reasons: Counter[str]) -> None:
         )
 
 
-def record_kind_of(job: str) -> RecordKind[Any]:
-    kind = kind_of(job)
+def record_kind_of(spec: Spec) -> RecordKind[Any]:
+    kind = kind_of(spec)
     assert isinstance(kind, RecordKind)
     return kind

@@ -1,18 +1,27 @@
 """Call a job's function on batches of records, so that each record succeeds or fails alone."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+from shardmill.broker.errors import ShardmillError
 from shardmill.broker.specs import RecordSpec
 from shardmill.tasks.corpus.records import MISSING, Failure, Record, field_of
+from shardmill.tasks.pulse import pulse
 from shardmill.tasks.rows.parts import DoesNotFit, Part
 
 Result = TypeVar("Result")
 
-#: Gives each record's row, without its id. It may raise for a record that it cannot take.
-Function = Callable[[Sequence[Record]], Sequence[dict[str, Any]]]
+#: A record's row without its id, or else why it has none.
+Outcome = dict[str, Any] | Exception
+#: Gives each record's outcome. It may also raise for a record that it cannot take.
+Function = Callable[[Sequence[Record]], Sequence[Outcome]]
 
-_BATCH_RECORDS, _BATCH_SIZE = 1024, 1 << 19
+
+class Batch(NamedTuple):
+    """The most that a function is given at once."""
+
+    records: int = 1024
+    size: int = 1 << 19
 
 
 def write_rows(
@@ -20,10 +29,11 @@ def write_rows(
     function: Function,
     part: Part,
     id_of: Callable[[Record], Any],
+    most: Batch,
 ) -> Iterator[Failure]:
     """Write a row for each record, in order. Yield the failures, in order too."""
     assert isinstance(part.spec, RecordSpec)
-    for outcome in outcomes(items, function):
+    for outcome in outcomes(items, function, most):
         if isinstance(outcome, Failure):
             yield outcome
             continue
@@ -36,9 +46,11 @@ def write_rows(
 
 
 def outcomes(
-    items: Iterable[Record | Failure], function: Callable[[Sequence[Record]], Sequence[Result]]
+    items: Iterable[Record | Failure],
+    function: Callable[[Sequence[Record]], Sequence[Result | Exception]],
+    most: Batch = Batch(),  # noqa: B008
 ) -> Iterator[tuple[Record, Result] | Failure]:
-    for batch in _batches(items):
+    for batch in _batches(items, most):
         results = iter(_results(function, [item for item in batch if isinstance(item, Record)]))
         for item in batch:
             if isinstance(item, Failure):
@@ -47,28 +59,29 @@ def outcomes(
                 yield Failure(item.file, item.line, _reason_of(result), item.fields)
             else:
                 yield item, result
+        pulse(1)
 
 
-def _batches(items: Iterable[Record | Failure]) -> Iterator[list[Record | Failure]]:
+def _batches(items: Iterable[Record | Failure], most: Batch) -> Iterator[list[Record | Failure]]:
     batch: list[Record | Failure] = []
     size = 0
     for item in items:
         batch.append(item)
-        size += item.size if isinstance(item, Record) else _BATCH_SIZE // 16
-        if len(batch) == _BATCH_RECORDS or size >= _BATCH_SIZE:
+        size += item.size if isinstance(item, Record) else most.size // 16
+        if len(batch) == most.records or size >= most.size:
             yield batch
             batch, size = [], 0
     yield batch
 
 
 def _results(
-    function: Callable[[Sequence[Record]], Sequence[Result]], records: Sequence[Record]
+    function: Callable[[Sequence[Record]], Sequence[Result | Exception]], records: Sequence[Record]
 ) -> Sequence[Result | Exception]:
     """If a batch raises, its records are tried one by one."""
     try:
         return function(records) if records else []
-    except MemoryError:
-        raise  # It says more about the machine than about the record.
+    except (MemoryError, ShardmillError):
+        raise  # These say more about the machine or the job than about the record.
     except Exception as error:
         if len(records) == 1:
             return [error]

@@ -67,6 +67,6 @@ def write(path, records):
 def read(path, data=None, find_cut=None, **options):
     if data is not None:
         path.write_bytes(data)
-    corpus = Corpus(list_files([str(path)], None).files, TrainBpe(**options), find_cut)
+    corpus = Corpus(list_files([str(path)], None, TrainBpe()).files, TrainBpe(**options), find_cut)
     with corpus.open(0) as source:
         return list(corpus.items(0, corpus.frames(source)))

@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from shardmill.client import UsageError
+from shardmill.client import TrainBpe, UsageError
 from shardmill.client.locations import absolute_input
 from shardmill.tasks.corpus.files import list_files
 
@@ -15,7 +15,9 @@ def names(tmp_path):
         (tmp_path / name).write_text("{}")
 
     def listed(*inputs):
-        listing = list_files([f"{tmp_path}/{name}" for name in inputs], f"{tmp_path}/out")
+        listing = list_files(
+            [f"{tmp_path}/{name}" for name in inputs], f"{tmp_path}/out", TrainBpe()
+        )
         return [file.path.removeprefix(f"{tmp_path}/") for file in listing.files]
 
     return listed
@@ -23,7 +25,9 @@ def names(tmp_path):
 
 def test_a_folder_gives_its_files_in_order_without_hidden_ones_or_the_output(names, tmp_path):
     assert names("") == names("*") == names("**") == ["a.JSONL", "b.jsonl", "x/c.jsonl"]
-    assert list_files([f"{tmp_path}/x"], "/out").passed_over == [f"{tmp_path}/x/notes.md"]
+    assert list_files([f"{tmp_path}/x"], "/out", TrainBpe()).passed_over == [
+        f"{tmp_path}/x/notes.md"
+    ]
 
 
 def test_a_recursive_glob_leaves_hidden_folders_out(names):
@@ -58,7 +62,7 @@ def test_one_input_without_a_match_is_refused(names, missing):
 def test_files_of_no_known_format_alone_need_the_option(names, tmp_path):
     with pytest.raises(UsageError, match=r"notes\.md tells no format.*--input-format"):
         names("x/notes.md")
-    assert len(list_files([f"{tmp_path}/x"], None, any_name=True).files) == 2
+    assert len(list_files([f"{tmp_path}/x"], None, TrainBpe(input_format="text")).files) == 2
 
 
 def test_a_pipe_or_a_name_that_is_not_unicode_is_refused(names, tmp_path):
@@ -77,5 +81,5 @@ def test_the_working_folders_name_is_not_part_of_a_relative_glob(tmp_path, monke
     (folder / "a.jsonl").write_text("{}")
     monkeypatch.chdir(folder)
     for name in ("*.jsonl", "a.jsonl", "."):
-        [file] = list_files([absolute_input(name)], None).files
+        [file] = list_files([absolute_input(name)], None, TrainBpe()).files
         assert file.path == str(folder / "a.jsonl")

@@ -19,6 +19,7 @@ _SUFFIXES = {
     ".tab": "tsv",
     ".txt": "text",
     ".text": "text",
+    **dict.fromkeys((".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus"), "audio"),
 }
 
 

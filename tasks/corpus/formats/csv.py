@@ -98,7 +98,7 @@ def _looks_unquoted(sample: list[str], width: int) -> bool:
 
 def _find_header(lines: TableLines, source: Source) -> tuple[list[str], str] | None:
     """The header's names and its separator, or None for an empty file."""
-    wanted = source.spec.text_field.casefold()
+    wanted = {name.casefold() for name in source.spec.text_fields}
     seen: list[list[str]] = []
     width_above = 0  # A title is narrower than its table, or an empty row parts the two.
     with suppress(TooLarge):
@@ -116,20 +116,20 @@ def _find_header(lines: TableLines, source: Source) -> tuple[list[str], str] | N
             seen += [] if is_empty else [cells]
     if seen or None in lines.row:
         likely = next((cells for cells in seen if _filled(cells) > 1), seen[0] if seen else [])
-        raise no_such_column(source, source.spec.text_field, likely)
+        raise no_such_column(source, source.spec.text_fields, likely)
     return None
 
 
-def _as_header(line: str, wanted: str) -> tuple[list[str], str]:
-    """The line's names and their separator, if the wanted one is among them."""
+def _as_header(line: str, wanted: set[str]) -> tuple[list[str], str]:
+    """The line's names and their separator, if a wanted one is among them."""
     for separator in [each for each in _SEPARATORS if each in line] or [_NO_SEPARATOR]:
         names = _names(line, separator)
-        if wanted in map(str.casefold, names):
+        if wanted.intersection(map(str.casefold, names)):
             return names, separator
     return [], ""
 
 
-def _is_title(following: list[str], wanted: str) -> bool:
+def _is_title(following: list[str], wanted: set[str]) -> bool:
     line = next(filter(str.strip, following), "")
     names, separator = _as_header(line, wanted)
     return bool(names) and f"{separator} " not in line

@@ -35,7 +35,7 @@ def _frames(stream: IO[bytes], source: Source) -> Iterator[Frame]:
         )
         header = file.schema_arrow.names
         columns = {name: header[index] for name, index in match_columns(header, source).items()}
-        text_names = source.spec.text_field, source.spec.text_field.partition(".")[0]
+        text_names = {n for name in source.spec.text_fields for n in (name, name.partition(".")[0])}
         number, total = 0, file.metadata.num_rows
         for batch in _batches(file, list(dict.fromkeys(columns.values()))):
             cells = [_values(batch[title], name in text_names) for name, title in columns.items()]

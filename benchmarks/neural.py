@@ -1,0 +1,183 @@
+"""Time transformer NER and generation against transformers' usual ways, with the model loaded.
+
+Both run in this process, on the first GPU or else the CPU, through the code that a worker runs.
+"""
+
+import os
+import random
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import click
+import torch
+import transformers
+
+from shardmill.client import Generate, Ner
+from shardmill.tasks.corpus.records import Record
+from shardmill.tasks.neural.finding import ModelFiles
+from shardmill.tasks.neural.model import Model
+from shardmill.tasks.neural.writing import write
+from shardmill.tasks.neural.writing.drafts import Draft, Rules
+from shardmill.tasks.rows.kind import record_kind_of
+from shardmill.workers.devices import find_devices
+
+DEVICE = find_devices(None, None)[0]
+IS_CPU = DEVICE.kind == "cpu"
+
+_SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_QWEN3 = {"hidden_size": 2048, "intermediate_size": 6144, "num_hidden_layers": 28, "head_dim": 128}
+_QWEN3 |= {"num_attention_heads": 16, "num_key_value_heads": 8, "vocab_size": 151_936}
+
+#: A prompt's tokens, and how many to write.
+Request = tuple[list[int], int]
+
+runs_option = click.option("--runs", default=1, show_default=True)
+
+
+@click.group(help=__doc__)
+def main() -> None:
+    os.environ.update(DEVICE.environment())
+    torch.set_num_threads(DEVICE.threads)
+    click.echo(f"On {DEVICE.name}.")
+
+
+@main.command()
+@click.argument("conllu", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--sentences", default=1000, show_default=True)
+@click.option("--precision", default="float32", show_default=True, help="Of our side.")
+@runs_option
+def ner(conllu: Path, sentences: int, precision: str, runs: int) -> None:
+    """Find the entities in the first sentences of a CoNLL-U file."""
+    lines = conllu.read_text("utf-8").splitlines()
+    texts = [line.partition(" = ")[2] for line in lines if line.startswith("# text =")][:sentences]
+    spec = Ner.model_validate({"engine": "transformers", "precision": precision})
+    kind = record_kind_of(spec)
+    ours = kind.load(spec, kind.resolve(spec, print))
+    pipeline = transformers.pipeline(
+        "ner", spec.model, aggregation_strategy="first", device=DEVICE.kind
+    )
+    sides = {
+        "Shardmill": lambda some: ours([Record(0, 1, text, {}, len(text)) for text in some]),
+        "pipeline, batches of 32": lambda some: pipeline(some, batch_size=32),
+    }
+    for side in sides.values():
+        side(texts[:8])
+    _compare(
+        {name: (partial(side, texts), len(texts)) for name, side in sides.items()},
+        "Sentences",
+        runs,
+    )
+
+
+@main.command()
+@click.option("--random-weights", is_flag=True, help="Qwen3-1.7B's architecture, with no download.")
+@click.option("--prompts", default=256 if IS_CPU else 2048, show_default=True)
+@click.option("--longest-prompt", default=128 if IS_CPU else 512, show_default=True)
+@click.option("--longest-output", default=128 if IS_CPU else 256, show_default=True)
+@click.option("--batch", default=32 if IS_CPU else 64, show_default=True, help="The peer's.")
+@click.option("--singles", default=16, show_default=True, help="Prompts to run one at a time.")
+@runs_option
+def generate(
+    random_weights: bool,
+    prompts: int,
+    longest_prompt: int,
+    longest_output: int,
+    batch: int,
+    singles: int,
+    runs: int,
+) -> None:
+    """Complete random prompts. Prompts and outputs have random lengths, from 8 tokens on."""
+    dtype = torch.bfloat16 if DEVICE.has_bfloat16 else torch.float32
+    if random_weights:
+        config = transformers.Qwen3Config(**_QWEN3, tie_word_embeddings=True)
+        with torch.device(DEVICE.kind):
+            network = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype)
+    else:
+        network = transformers.AutoModelForCausalLM.from_pretrained(_SMALL, dtype=dtype)
+    network.to(DEVICE.kind).eval().generation_config.eos_token_id = None
+    rng = random.Random(0)
+    requests = [
+        (
+            rng.choices(range(100, 40_000), k=rng.randint(8, longest_prompt)),
+            rng.randint(8, longest_output),
+        )
+        for _ in range(prompts)
+    ]
+    sides: dict[str, tuple[Callable[[Sequence[Request]], list[list[int]]], Sequence[Request]]] = {
+        "Shardmill": (partial(_ours, network), requests),
+        f"generate, batches of {batch}": (partial(_in_arrival_order, network, batch), requests),
+        "generate, one at a time": (partial(_in_arrival_order, network, 1), requests[:singles]),
+        "transformers' continuous batching": (partial(_continuous, network), requests),
+    }
+    for side, _ in sides.values():
+        side([(prompt, 2) for prompt, _ in requests[:2]])
+    timed = {
+        name: (partial(side, own), sum(n for _, n in own)) for name, (side, own) in sides.items()
+    }
+    ours, *others = _compare(timed, "Tokens", runs)
+    for name, theirs in zip(list(sides)[1:], others, strict=True):
+        same = sum(a == b for a, b in zip(ours, theirs, strict=False))
+        click.echo(f"{name}: {same} of {len(theirs)} outputs are the same as ours.")
+
+
+def _ours(network: Any, requests: Sequence[Request]) -> list[list[int]]:
+    drafts = [Draft(prompt, room) for prompt, room in requests]
+    with torch.inference_mode():
+        write(
+            Model(network, ModelFiles("", Path(), None), DEVICE),
+            drafts,
+            Rules(Generate(), (), None),
+        )
+    return [draft.tokens for draft in drafts]
+
+
+def _in_arrival_order(network: Any, size: int, requests: Sequence[Request]) -> list[list[int]]:
+    network.set_attn_implementation("sdpa")
+    outputs = []
+    for start in range(0, len(requests), size):
+        prompts, rooms = zip(*requests[start : start + size], strict=True)
+        width = max(map(len, prompts))
+        ids = torch.tensor([[0] * (width - len(p)) + p for p in prompts], device=DEVICE.kind)
+        written = network.generate(
+            ids, attention_mask=ids != 0, max_new_tokens=max(rooms), do_sample=False
+        )
+        outputs += [row[width:][:room] for row, room in zip(written.tolist(), rooms, strict=True)]
+    return outputs
+
+
+def _continuous(network: Any, requests: Sequence[Request]) -> list[list[int]]:
+    network.set_attn_implementation("sdpa")
+    settings = transformers.GenerationConfig(do_sample=False, eos_token_id=-1, pad_token_id=0)
+    memory = transformers.ContinuousBatchingConfig(max_memory_percent=0.15 if IS_CPU else 0.6)
+    with network.continuous_batching_context_manager(
+        settings, continuous_batching_config=memory
+    ) as manager:
+        names = [manager.add_request(prompt, max_new_tokens=room) for prompt, room in requests]
+        results = (manager.get_result(timeout=3600) for _ in names)
+        outputs = {result.request_id: result.generated_tokens for result in results}
+    return [outputs[name] for name in names]
+
+
+def _compare(sides: dict[str, tuple[Callable[[], Any], int]], measure: str, runs: int) -> list[Any]:
+    """Run the sides in turns, and print their rates. Return what each gave."""
+    rates: dict[str, list[float]] = {name: [] for name in sides}
+    results = {}
+    for _ in range(runs):
+        for name, (side, amount) in sides.items():
+            started = time.perf_counter()
+            results[name] = side()
+            rates[name].append(amount / (time.perf_counter() - started))
+    ours = median(next(iter(rates.values())))
+    click.echo(f"| | {measure} a second | Runs | Time / ours |\n" + "| --- " * 4 + "|")
+    for name, own in rates.items():
+        each = ", ".join(f"{rate:.1f}" for rate in own)
+        click.echo(f"| {name} | {median(own):.1f} | {each} | {ours / median(own):.2f} |")
+    return list(results.values())
+
+
+if __name__ == "__main__":
+    main()

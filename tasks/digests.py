@@ -1,0 +1,20 @@
+"""One hash for a model's files, to tell whether two workers have the same."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from hashlib import file_digest, sha256
+from pathlib import Path
+
+
+def digest_of(paths: Iterable[Path]) -> str:
+    """The files are read again only when one has changed."""
+    return _digest_of(tuple((path, path.stat().st_mtime_ns) for path in sorted(paths)))
+
+
+@lru_cache(maxsize=8)
+def _digest_of(files: tuple[tuple[Path, int], ...]) -> str:
+    digest = sha256()
+    for path, _ in files:
+        with path.open("rb") as file:
+            digest.update(file_digest(file, "sha256").digest())
+    return digest.hexdigest()

@@ -1,0 +1,1 @@
+"""The jobs on transformers. Planning imports their modules, so torch comes in only with a model."""

@@ -1,0 +1,85 @@
+"""Run inputs in batches of like length, sized by their tokens. When memory runs out, halve."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from typing import TypeVar
+
+from shardmill.tasks.pulse import pulse
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_SIGNS_OF_NO_MEMORY = ("out of memory", "can't allocate memory", "bad_alloc", "ALLOC_FAILED")
+
+
+def in_batches(
+    items: Sequence[Item],
+    lengths: Sequence[int],
+    work: Callable[[Sequence[Item]], Sequence[Result | Exception]],
+    tokens: int,
+    *,
+    may_pad: bool = True,
+) -> list[Result | Exception]:
+    """The results, in the items' order. A batch has at most `tokens`, or else one item.
+
+    The longest go first, so a lack of memory shows at once.
+    """
+    order = sorted(range(len(items)), key=lambda place: -lengths[place])
+    results: dict[int, Result | Exception] = {}
+    done, total = 0, sum(lengths) + 1
+    while (at := len(results)) < len(order):
+        pulse(done / total)
+        longest = lengths[order[at]]
+        shortest = longest // 2 if may_pad else longest
+        batch = order[at : at + max(tokens // max(longest, 1), 1)]
+        batch = [place for place in batch if lengths[place] >= shortest]
+        outcomes = if_it_fits(work, [items[place] for place in batch])
+        if outcomes is None and len(batch) > 1:
+            tokens = len(batch) // 2 * longest
+            continue
+        results.update(zip(batch, outcomes or [too_large()], strict=True))
+        done += sum(lengths[place] for place in batch)
+    return [results[place] for place in range(len(items))]
+
+
+def if_it_fits(work: Callable[[Item], Result], batch: Item) -> Result | None:
+    """None if memory runs out, although no other model takes any."""
+    from shardmill.tasks.neural.model import free_memory
+
+    while True:
+        try:
+            return work(batch)
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error):
+                raise
+        if not free_memory():  # Out here, the error no longer holds on to the batch's tensors.
+            return None
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """Only CUDA's allocator has an error of its own."""
+    return isinstance(error, MemoryError) or any(sign in str(error) for sign in _SIGNS_OF_NO_MEMORY)
+
+
+def too_large() -> ValueError:
+    return ValueError("It does not fit into the device's memory, even alone.")
+
+
+def by_record(
+    inputs: Sequence[Sequence[Item] | Exception],
+    run: Callable[[Sequence[Item]], Sequence[Result | Exception]],
+) -> Iterator[list[Result] | Exception]:
+    """Run the inputs of all records together. A record fails if any of its inputs does."""
+    results = iter(run([item for own in inputs if not isinstance(own, Exception) for item in own]))
+    for own in inputs:
+        outcomes = [own] if isinstance(own, Exception) else list(islice(results, len(own)))
+        errors = [outcome for outcome in outcomes if isinstance(outcome, Exception)]
+        yield errors[0] if errors else [o for o in outcomes if not isinstance(o, Exception)]
+
+
+def or_failure(prepare: Callable[[Item], Result], item: Item) -> Result | Exception:
+    """A record that is refused fails alone, without its batch being run again."""
+    try:
+        return prepare(item)
+    except ValueError as error:
+        return error

@@ -1,0 +1,124 @@
+"""Entities from a token classifier. It reads a sentence at a time, as such models are trained."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardmill.broker.errors import UsageError
+from shardmill.broker.specs import Ner
+from shardmill.tasks.corpus.records import Record
+from shardmill.tasks.neural.batches import by_record
+from shardmill.tasks.neural.finding import ModelFiles
+from shardmill.tasks.neural.kind import Head, NeuralKind
+from shardmill.tasks.neural.reader import Tokens
+from shardmill.tasks.neural.sentences import sentences_of
+from shardmill.tasks.neural.windows import windows_of
+from shardmill.tasks.rows.runner import Outcome
+
+if TYPE_CHECKING:
+    from shardmill.tasks.neural.model import Model
+
+_WINDOW = 128  # For an overlong sentence. Such models miss many entities in a full window.
+
+Labels = NDArray[np.intp]
+
+
+class Tag(NamedTuple):
+    """A model's label, such as B-PER: the entity's label or "", and the word's place in it."""
+
+    label: str
+    opens: bool = False
+    closes: bool = False
+
+
+class _Sentence(NamedTuple):
+    start: int
+    tokens: Tokens
+    windows: list[range]
+
+
+def tag_of(name: str) -> Tag:
+    if name[1:2] in ("-", "_") and name[0] in "BIELSU":
+        return Tag(name[2:], opens=name[0] in "BSU", closes=name[0] in "ELSU")
+    return Tag("" if name == "O" else name)
+
+
+def joined(windows: Sequence[range], labels: Sequence[Labels], tags: Sequence[Tag]) -> Labels:
+    """One label for each token, from windows that overlap.
+
+    One window hands over to the next near the middle of their overlap, at a token that both find
+    outside any entity. So no entity is pieced together from two opinions.
+    """
+    is_outside = np.array([not tag.label for tag in tags])
+    whole = np.zeros(windows[-1].stop, np.intp)
+    filled = 0
+    for window, own in zip(windows, labels, strict=True):
+        shared = filled - window.start
+        agreed = np.flatnonzero(is_outside[whole[window.start : filled]] & is_outside[own[:shared]])
+        seam = agreed[np.abs(agreed - shared // 2).argmin()] if len(agreed) else shared // 2
+        whole[window.start + seam : window.stop] = own[seam:]
+        filled = window.stop
+    return whole
+
+
+def spans_of(tokens: Tokens, labels: Labels, tags: Sequence[Tag]) -> Iterator[tuple[str, int, int]]:
+    """Each entity's label and characters. A word has the label of its first token."""
+    current, start, end = Tag(""), 0, 0
+    for first, after in pairwise(np.flatnonzero(tokens.word_starts).tolist()):
+        tag = tags[labels[first]]
+        if not (tag.label or current.label):
+            continue
+        word_start, word_end = tokens.span(first, after - 1)
+        if word_start == word_end:
+            continue
+        if tag.label != current.label or tag.opens or current.closes:
+            yield from [(current.label, start, end)] if current.label else []
+            start = word_start
+        current, end = tag, word_end
+    yield from [(current.label, start, end)] if current.label else []
+
+
+class NerKind(NeuralKind[Ner]):
+    head = Head(
+        "AutoModelForTokenClassification", ("ForTokenClassification",), "a token classifier"
+    )
+    cpu_pace = 3e3
+
+    def check(self, spec: Ner, files: ModelFiles) -> None:
+        known = {tag_of(name).label for name in files.config.get("id2label", {}).values()} - {""}
+        if unknown := [label for label in spec.labels if label not in known]:
+            raise UsageError(
+                f"The model {spec.model} has no label {unknown[0]}. "
+                f"Its labels: {', '.join(sorted(known))}."
+            )
+
+    def rows(self, spec: Ner, model: "Model", records: Sequence[Record]) -> list[Outcome]:
+        reader, size = model.reader, model.reader.room(min(model.window, _WINDOW))
+        tags = [tag_of(name) for _, name in sorted(model.config.id2label.items())]
+        first = reader.wrap([]).start
+
+        def sentences(text: str) -> Iterator[_Sentence]:
+            for span in sentences_of(text):
+                if tokens := reader.tokens(text[span.start : span.stop]):
+                    yield _Sentence(span.start, tokens, windows_of(tokens, size, size // 3))
+
+        def entities(own: list[_Sentence], logits: Iterator[Any]) -> Iterator[dict[str, Any]]:
+            for offset, tokens, windows in own:
+                labels = [next(logits)[first : first + len(w)].argmax(1) for w in windows]
+                for label, start, end in spans_of(tokens, joined(windows, labels, tags), tags):
+                    if not spec.labels or label in spec.labels:
+                        place = {"start": offset + start, "end": offset + end}
+                        yield {"text": tokens.text[start:end], "label": label, **place}
+
+        read = [list(sentences(record.text)) for record in records]
+        inputs = [[reader.wrap(s.tokens.within(w)) for s in own for w in s.windows] for own in read]
+        return [
+            found if isinstance(found, Exception) else {"entities": [*entities(own, iter(found))]}
+            for own, found in zip(read, by_record(inputs, model.scores), strict=True)
+        ]
+
+
+KIND = NerKind()

@@ -1,0 +1,78 @@
+"""An audio file as Whisper hears it: one channel at 16 kHz, read as far as it is needed."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BytesIO
+from typing import Any, BinaryIO
+
+import numpy as np
+import soundfile
+import soxr
+from numpy.typing import NDArray
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+from shardmill.tasks.corpus.formats.audio import StoredAudio
+from shardmill.tasks.storage import locate
+
+RATE = 16_000
+
+Samples = NDArray[np.float32]
+
+_BASE64 = TypeAdapter(bytes, config=ConfigDict(val_json_bytes="base64"))
+_BLOCK_SECONDS = 30
+#: libsndfile reads a cut-off WAV file, and only notes so. A stream's header has a huge size.
+_CUT_OFF = re.compile(r"^data : (\d+) \(should be (\d+)\)", re.MULTILINE)
+_UNKNOWN_SIZE = 0x7FFF0000
+
+
+class Recording:
+    def __init__(self, audio: Any) -> None:
+        """`audio` is a stored file, or a file's content in base64."""
+        self._blocks = _blocks(audio)
+        self._ahead = np.zeros(0, np.float32)
+        #: The samples that are behind it.
+        self.position = 0
+
+    def peek(self, count: int) -> tuple[Samples, bool]:
+        """The next samples, and whether they are the last. Raises `ValueError` on damage."""
+        while len(self._ahead) <= count and (block := next(self._blocks, None)) is not None:
+            self._ahead = np.concatenate([self._ahead, block])
+        return self._ahead[:count], len(self._ahead) <= count
+
+    def skip(self, count: int) -> None:
+        self._ahead, self.position = self._ahead[count:], self.position + count
+
+
+def _blocks(audio: Any) -> Iterator[Samples]:
+    try:
+        with _open(audio) as file, soundfile.SoundFile(file) as sound:
+            sizes = _CUT_OFF.search(sound.extra_info)
+            if sizes and int(sizes[2]) < int(sizes[1]) < _UNKNOWN_SIZE:
+                raise ValueError(
+                    f"It is cut off after {sizes[2]} of its {sizes[1]} bytes of sound."
+                )
+            resampler = soxr.ResampleStream(sound.samplerate, RATE, 1)
+            frames = min(sound.samplerate * _BLOCK_SECONDS, (1 << 24) // sound.channels)
+            while len(block := sound.read(frames, "float32", always_2d=True)):
+                yield resampler.resample_chunk(np.nan_to_num(block).mean(1))
+            yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
+    except soundfile.LibsndfileError as error:
+        cause = error.error_string.removeprefix("Error : ").rstrip(".")
+        raise ValueError(f"It is damaged, or is not WAV, FLAC, MP3 or OGG ({cause}).") from None
+
+
+@contextmanager
+def _open(audio: Any) -> Iterator[BinaryIO]:
+    if isinstance(audio, StoredAudio):
+        fs, path = locate(audio.url)
+        with fs.open(path, compression="infer") as file:
+            yield file
+        return
+    try:
+        content = _BASE64.validate_json(f'"{audio}"')
+    except ValidationError:
+        raise ValueError(
+            "Its audio must be a whole file's bytes, which JSON holds in base64."
+        ) from None
+    yield BytesIO(content)

@@ -1,0 +1,26 @@
+"""The smallest real models, and a way to run a job's function in the test's own process."""
+
+from shardmill.tasks.corpus.records import Record
+from shardmill.tasks.rows.kind import record_kind_of
+
+CHAT = "HuggingFaceTB/SmolLM2-135M-Instruct"
+T5 = "google-t5/t5-small"
+WHISPER = "openai/whisper-tiny"
+
+LONDON = (
+    "London is the capital of England and the United Kingdom. It stands on the River Thames, and "
+    "has been a major settlement for two millennia. The Romans founded it as Londinium. Today "
+    "about nine million people live there."
+)
+FILLER = "the rain fell on the fields and the wind blew over the hills for a long while . "
+
+
+def rows_here(spec, texts):
+    """Needs the `device` fixture."""
+    kind = record_kind_of(spec)
+    function = kind.load(spec, kind.resolve(spec, print))
+    return function([Record(0, 1, text, {"text": text}, len(text)) for text in texts])
+
+
+def without_ids(rows):
+    return [row.model_dump(exclude={"id"}) for row in rows]

@@ -1,0 +1,151 @@
+"""ner, qa, sentiment, summarize and translate, through a worker of the gpu group."""
+
+import json
+
+import pytest
+import sentencepiece
+import transformers
+
+from harness import corpora, english
+from harness.models import FILLER, LONDON, T5, rows_here, without_ids
+from shardmill.client import Ner, Qa, Sentiment, Summarize, Translate, UsageError
+from shardmill.tasks.neural.finding import find_model
+from shardmill.tasks.neural.model import Model
+from shardmill.tasks.neural.reader import Reader
+from shardmill.tasks.neural.translate import pairs_of
+
+NER = Ner(engine="transformers")
+SUMMARIZE = Summarize(method="abstractive", model=T5, max_new_tokens=24, beams=2)
+TRANSLATE = Translate(source="en", target="DE", model=T5, beams=2)
+LONG = FILLER.replace("the rain", "The rain") * 1177  # 20,000 words and signs, and some more.
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [NER, Qa(question="Who is in London?"), Sentiment(), SUMMARIZE, TRANSLATE],
+    ids=lambda s: s.job,
+)
+def test_a_batch_gives_what_each_record_gives_alone(gpu_mill, tmp_path, out, spec):
+    texts = [*english.texts(5), "", " \n", LONDON]
+    corpus = corpora.write_jsonl(tmp_path / "a.jsonl", texts)
+    together = without_ids(gpu_mill.submit(spec, corpus, output=out).results())
+    alone = without_ids(gpu_mill.run(spec, [text])[0] for text in texts)
+    scores = [row.pop("score", 0) for row in together]
+    assert scores == pytest.approx([row.pop("score", 0) for row in alone], abs=2e-4)
+    assert together == alone
+    settings = json.loads((out / "manifest.json").read_bytes())["settings"]
+    assert (len(settings["revision"]), settings["precision"]) == (40, "float32")
+
+
+def test_an_entity_at_the_end_of_20000_words(gpu_mill):
+    text = LONG + "Finally Ardra Lovelace arrived."
+    assert len(text.split()) > 20_000
+    [row] = gpu_mill.run(NER, [text])
+    start = text.index("Ardra")
+    assert [tuple(dict(e).values()) for e in row.entities] == [
+        ("Ardra Lovelace", "PER", start, start + 14)
+    ]
+
+
+def test_an_entity_across_a_windows_edge_comes_out_once_and_whole(gpu_mill):
+    words = FILLER.replace(". ", "").split() * 20
+    name = "International Business Machines Corporation"
+    texts = [" ".join([*words[:n], "at", name, *words[:30]]) for n in range(81, 129, 4)]
+    for row in gpu_mill.run(NER, texts):
+        assert [entity.text for entity in row.entities] == [name]
+
+
+def test_labels_are_checked_and_filtered(gpu_mill):
+    [row] = gpu_mill.run(Ner(engine="transformers", labels=["LOC"]), ["Ada Smith lives in Paris."])
+    assert [entity.text for entity in row.entities] == ["Paris"]
+    with pytest.raises(UsageError, match="LOC, MISC, ORG, PER"):
+        gpu_mill.run(Ner(engine="transformers", labels=["PERSON"]), ["a"])
+
+
+def test_an_answer_at_the_end_of_20000_words(gpu_mill):
+    text = LONG + "The old lighthouse was built by Marta Okonkwo."
+    [row] = gpu_mill.run(Qa(), [{"question": "Who built the lighthouse?", "context": text}])
+    assert (row.answer, row.start, row.end) == ("Marta Okonkwo", len(text) - 14, len(text) - 1)
+
+
+def test_no_answer_a_typo_and_questions_that_fail_alone(gpu_mill):
+    questions = ["Who is the CEO of Google?", "Who foundd London?", "", "Why " * 300]
+    records = [{"question": question, "context": LONDON} for question in questions]
+    none, typo, empty, overlong = gpu_mill.run(Qa(), records, return_errors=True)
+    assert (none.answer, none.start, none.end) == (None, None, None)
+    assert typo.answer == LONDON[typo.start : typo.end]
+    assert typo.answer.endswith("Romans")
+    assert "no question" in empty.error
+    assert "300 tokens, and the limit is 192" in overlong.error
+
+
+@pytest.mark.parametrize("column", ["Context", "text"])
+def test_qa_on_a_table(gpu_mill, tmp_path, out, column):
+    (tmp_path / "a.csv").write_text(f"Question;{column}\nWhich river?;{LONDON}\n")
+    [row] = gpu_mill.submit(Qa(), tmp_path / "a.csv", output=out).results()
+    assert "Thames" in row.answer
+
+
+def test_sentiment_is_of_the_whole_text(gpu_mill):
+    praise, blame = "I loved this wonderful film. " * 90, "It was a dull and awful mess. " * 220
+    start, whole = gpu_mill.run(Sentiment(), [praise, praise + blame])
+    assert (start.label, whole.label) == ("POSITIVE", "NEGATIVE")
+    assert 0.6 < whole.score < 0.9
+
+
+def test_a_summary_has_read_all_of_a_long_text_and_then_its_pieces(device, monkeypatch):
+    rounds, rewrites = [], Model.rewrites
+
+    def noting(model, inputs, *options):
+        results = rewrites(model, inputs, *options)
+        read = [model.reader.text_of(each.ids).removeprefix("summarize: ") for each in inputs]
+        rounds.extend([(read, [text for text, _ in results])] if inputs else [])
+        return results
+
+    monkeypatch.setattr(Model, "rewrites", noting)
+    text = " ".join([LONDON] * 12 + ["The volcano erupted on Sunday."])
+    [row] = rows_here(SUMMARIZE, [text])
+    (pieces, summaries), ([joined], [last]) = rounds
+    assert len(pieces) == 2
+    assert " ".join(pieces) == text
+    assert all(summary[:20] in joined for summary in summaries)
+    assert "London" in row["summary"]
+    assert last.startswith(row["summary"])
+
+
+def test_translation_keeps_paragraphs_and_lists(gpu_mill):
+    text = "Good morning.\r\n\r\nThe house is small. I like it.\n- Thank you.\n\n  2024\n"
+    [row] = gpu_mill.run(TRANSLATE, [text])
+    first, second = row.translation.split("\r\n\r\n")
+    assert first == "Guten Morgen."
+    assert second.startswith("Das Haus ist klein. Ich")
+    assert second.endswith(".\n\n  2024\n")
+    assert "\n- " in second
+
+
+def test_a_missing_pair_is_refused_before_anything_is_written(gpu_mill, corpus, out):
+    with pytest.raises(UsageError, match="It has: en to de, en to fr, en to ro"):
+        gpu_mill.submit(Translate(source="de", target="en", model=T5), corpus, output=out).wait()
+    assert not out.exists()
+
+
+def test_a_marian_model_gets_the_tokens_of_its_own_tokenizer(tmp_path):
+    with (tmp_path / "a.spm").open("wb") as file:
+        texts = iter(english.sentences(200))
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=texts, model_writer=file, vocab_size=80, minloglevel=2
+        )
+    pieces = sentencepiece.SentencePieceProcessor(str(tmp_path / "a.spm")).id_to_piece([*range(80)])
+    vocabulary = {piece: n for n, piece in enumerate([*pieces, "<pad>", ">>de<<", ">>nl<<"])}
+    (tmp_path / "v.json").write_text(json.dumps(vocabulary))
+    paths = [str(tmp_path / name) for name in ("a.spm", "a.spm", "v.json")]
+    transformers.MarianTokenizer(*paths, source_lang="en", target_lang="gem").save_pretrained(
+        tmp_path / "m"
+    )
+    transformers.MarianConfig().save_pretrained(tmp_path / "m")
+
+    pairs = pairs_of(find_model(str(tmp_path / "m"), None))
+    assert pairs == {("en", "de"): {"prefix": ">>de<<"}, ("en", "nl"): {"prefix": ">>nl<<"}}
+    reader = Reader(transformers.AutoTokenizer.from_pretrained(tmp_path / "m"))
+    text = ">>nl<< She loves London, hasn't she?"
+    assert reader.wrap(reader.tokens(text).ids.tolist()).ids == reader.tokenizer(text).input_ids

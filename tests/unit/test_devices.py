@@ -1,0 +1,92 @@
+import weakref
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from harness import english, models
+from shardmill.client import Generate, JobFailed, Sentiment, UsageError
+from shardmill.tasks.neural.batches import in_batches
+from shardmill.tasks.neural.cache import ModelCache
+from shardmill.workers.devices import Gpu, assign
+from shardmill.workers.node import pools_for
+
+NEW, OLD = Gpu("cuda", "H100", 80 << 30, True), Gpu("cuda", "T4", 16 << 30, False)
+
+
+@pytest.mark.parametrize(("visible", "pins"), [(None, ["0", "1"]), ("5, GPU-ab", ["5", "GPU-ab"])])
+def test_each_gpu_gets_one_process_pinned_to_it(monkeypatch, visible, pins):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible or "")
+    *pools, _ = pools_for(["qa", "classify"], 8, assign([NEW, OLD], "auto", None))
+    assert [pool.slots for pool in pools] == [1, 1]
+    assert [pool.device.environment()["CUDA_VISIBLE_DEVICES"] for pool in pools] == pins
+    assert [pool.device.has_bfloat16 for pool in pools] == [True, False]
+
+
+def test_without_a_gpu():
+    assert [device.name for device in assign([], "auto", None)] == [
+        "the CPU, since no GPU was found"
+    ]
+    assert [device.kind for device in assign([NEW], "cpu", None)] == ["cpu"]
+    with pytest.raises(UsageError, match="no cuda device"):
+        assign([], "cuda", None)
+
+
+def test_the_model_used_longest_ago_leaves_first_and_one_in_use_never():
+    cache, alive = ModelCache(10), weakref.WeakValueDictionary()
+
+    def use(name, size=4):
+        return cache.using(name, size, lambda: alive.setdefault(name, torch.zeros(1)))
+
+    for name in "abac":
+        with use(name):
+            pass
+    assert set(alive) == {"a", "c"}
+    with use("a"):
+        with pytest.raises(JobFailed, match="does not fit"), use("d", 7):
+            pass
+        with use("c"), use("a"):
+            pass
+        with use("e", 6):
+            assert set(alive) == {"a", "e"}
+
+
+def exhaust_memory():
+    torch.empty(1 << 60, dtype=torch.uint8)
+
+
+@given(lengths=st.lists(st.integers(1, 50)), budget=st.integers(1, 200), memory=st.integers(1, 100))
+def test_batches_keep_to_their_budget_and_only_what_cannot_fit_alone_fails(
+    device, lengths, budget, memory
+):
+    def work(batch):
+        assert len(batch) == 1 or len(batch) * max(batch) <= budget
+        if len(batch) * max(batch) > memory:
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+        return [-length for length in batch]
+
+    results = in_batches(lengths, lengths, work, budget)
+    assert [None if isinstance(r, ValueError) else -r for r in results] == [
+        length if length <= memory else None for length in lengths
+    ]
+
+
+@pytest.mark.parametrize(
+    "spec", [Sentiment(), Generate(model=models.CHAT, raw=True, max_new_tokens=4)]
+)
+def test_a_real_model_goes_on_when_memory_runs_out(device, spec):
+    texts = english.sentences(12)
+    texts[5] = "word " * 100
+    expected, refusals = models.rows_here(spec, texts), []
+
+    def limit(module, inputs):
+        if isinstance(module, torch.nn.Embedding) and inputs[0].numel() > 40:
+            refusals.append(inputs[0].shape)
+            exhaust_memory()
+
+    with torch.nn.modules.module.register_module_forward_pre_hook(limit):
+        rows = models.rows_here(spec, texts)
+    assert "even alone" in str(rows.pop(5))
+    assert rows == [pytest.approx(row, abs=2e-4) for row in expected[:5] + expected[6:]]
+    assert max(count for count, _ in refusals) > 1

@@ -1,0 +1,142 @@
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from transformers import AutoTokenizer
+
+from harness import corpora, models
+from shardmill.tasks.neural.ner import joined, spans_of, tag_of
+from shardmill.tasks.neural.reader import Reader
+from shardmill.tasks.neural.sentences import sentences_of
+from shardmill.tasks.neural.transcribe import segments_of
+from shardmill.tasks.neural.windows import windows_of
+
+TEXTS = st.lists(st.sampled_from(["a", "Word", " ", ". ", "\n", "Ardra", "日本", "🎉", "é"])).map(
+    "".join
+)
+
+
+@pytest.fixture(
+    scope="module", params=["dslim/bert-base-NER", "deepset/tinyroberta-squad2", models.T5]
+)
+def reader(request):
+    return Reader(AutoTokenizer.from_pretrained(request.param))
+
+
+@given(text=TEXTS, size=st.integers(2, 20), share=st.sampled_from([0, 2, 3]))
+def test_windows_cover_every_token_and_every_short_run(reader, text, size, share):
+    tokens, overlap = reader.tokens(text * 3), share and size // share
+    windows = windows_of(tokens, size, overlap)
+    assert (windows[0].start, windows[-1].stop) == (0, len(tokens))
+    assert max(map(len, windows)) <= size
+    for before, after in pairwise(windows):
+        assert before.start < after.start
+        assert before.stop - after.start >= overlap if overlap else before.stop == after.start
+
+
+def test_a_text_read_in_pieces_has_the_tokens_of_the_whole(reader):
+    text = " ".join(corpora.texts(700))
+    whole = reader.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)
+    tokens = reader.tokens(text)
+    assert len(text) > 150_000
+    assert tokens.ids.tolist() == whole.input_ids
+    assert tokens.ends.tolist() == [end for _, end in whole.offset_mapping]
+
+
+def test_inputs_are_wrapped_as_the_tokenizer_would(reader):
+    first, second = (reader.tokens(text).ids.tolist() for text in ("Who is it?", "It is me."))
+    pair, wrapped = reader.tokenizer("Who is it?", "It is me."), reader.wrap(first, second)
+    assert wrapped.ids == pair.input_ids
+    assert (wrapped.types or [0] * len(pair.input_ids)) == pair.get(
+        "token_type_ids", [0] * len(pair.input_ids)
+    )
+    assert wrapped.ids[wrapped.start :][: len(second)] == second
+    assert reader.wrap(first).ids == reader.tokenizer("Who is it?").input_ids
+
+
+def test_a_spelled_special_token_stays_text():
+    reader = Reader(AutoTokenizer.from_pretrained("dslim/bert-base-NER"))
+    assert reader.tokenizer.sep_token_id not in reader.tokens("a [SEP] b").ids
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["B-PER", "I-PER", "B-PER", "O", "I-LOC", "O"],
+        ["B-PER", "E-PER", "S-PER", "O", "S-LOC", "O"],
+        ["I-PER", "L-PER", "I-PER", "O", "LOC", "O"],
+    ],
+)
+def test_entities_are_whole_words_in_any_scheme(reader, names):
+    text = "Ardra Zyxwel Quirinius in Lodz."
+    tokens = reader.tokens(text)
+    labels = np.full(len(tokens), 3)  # Only a word's first token counts.
+    labels[tokens.word_starts[:-1]] = range(6)
+    found = spans_of(tokens, labels, list(map(tag_of, names)))
+    assert [(label, text[start:end]) for label, start, end in found] == [
+        ("PER", "Ardra Zyxwel"),
+        ("PER", "Quirinius"),
+        ("LOC", "Lodz"),
+    ]
+
+
+def test_windows_hand_over_outside_an_entity():
+    tags = list(map(tag_of, ["O", "B-X", "I-X"]))
+    left, right = np.array([0, 0, 0, 0, 1, 2, 2, 2]), np.array([0, 0, 0, 1, 2, 2, 2, 0])
+    assert joined([range(8), range(2, 10)], [left, right], tags).tolist() == [
+        0,
+        0,
+        0,
+        0,
+        0,
+        1,
+        2,
+        2,
+        2,
+        0,
+    ]
+
+
+@pytest.mark.parametrize(
+    "marked",
+    [
+        "Dr. J. R. Smith left the U.S. Navy.|He was 3.5 m away, e.g. Here!|“Why?”|No.",
+        "A title\n\n|It wraps in New\nYork.\r\n\r\n|- one\n|- two\n|3. Three",
+        "今日は。|明日は？|",
+        "What? she asked...|Then",
+    ],
+)
+def test_sentences(marked):
+    text = marked.replace(".|", ". |").replace("!|", "! |").replace("”|", "” |")
+    wanted = [part.strip() for part in text.split("|") if part]
+    text = text.replace("|", "")
+    assert [text[s.start : s.stop] for s in sentences_of(text)] == wanted
+
+
+@given(TEXTS, st.booleans())
+def test_sentences_leave_out_only_spaces(text, short_lines_end):
+    kept = "".join(
+        text[s.start : s.stop] for s in sentences_of(text, short_lines_end=short_lines_end)
+    )
+    assert "".join(kept.split()) == "".join(text.split())
+
+
+@pytest.mark.parametrize(
+    ("tokens", "seconds", "is_last", "kept", "goes_on_at"),
+    [
+        ([0, "a", 10, 12, "b"], 30, False, [(0, 10)], 10),
+        ([0, "a", 10, 12, "b", 30], 30, False, [(0, 10)], 10),
+        ([0, "a"], 30, False, [(0, 30)], 30),
+        ([], 30, False, [], 30),
+        ([0, "a", 5], 8, True, [(0, 5)], 8),
+        ([0, "a", 5, 5], 20, True, [(0, 5)], 5),
+        ([0, "a", 9], 8, True, [(0, 8)], 8),
+    ],
+)
+def test_speech_that_a_window_cuts_is_heard_again(tokens, seconds, is_last, kept, goes_on_at):
+    ids = [1 if isinstance(token, str) else 100 + 50 * token for token in tokens]
+    segments, done = segments_of(ids, 100, seconds * 16_000, is_last)
+    assert [(s.start / 16_000, s.end / 16_000) for s in segments] == kept
+    assert done == goes_on_at * 16_000
