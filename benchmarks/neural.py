@@ -6,7 +6,8 @@ Both run in this process, on the first GPU or else the CPU, through the code tha
 import os
 import random
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -20,6 +21,7 @@ from shardmill.client import Generate, Ner
 from shardmill.tasks.corpus.records import Record
 from shardmill.tasks.neural.finding import ModelFiles
 from shardmill.tasks.neural.model import Model
+from shardmill.tasks.neural.shortcuts import speed_up_small_batches
 from shardmill.tasks.neural.writing import write
 from shardmill.tasks.neural.writing.drafts import Draft, Rules
 from shardmill.tasks.rows.kind import record_kind_of
@@ -60,7 +62,7 @@ def ner(conllu: Path, sentences: int, precision: str, runs: int) -> None:
     pipeline = transformers.pipeline(
         "ner", spec.model, aggregation_strategy="first", device=DEVICE.kind
     )
-    sides = {
+    sides: dict[str, Callable[[list[str]], Any]] = {
         "Shardmill": lambda some: ours([Record(0, 1, text, {}, len(text)) for text in some]),
         "pipeline, batches of 32": lambda some: pipeline(some, batch_size=32),
     }
@@ -75,11 +77,12 @@ def ner(conllu: Path, sentences: int, precision: str, runs: int) -> None:
 
 @main.command()
 @click.option("--random-weights", is_flag=True, help="Qwen3-1.7B's architecture, with no download.")
-@click.option("--prompts", default=256 if IS_CPU else 2048, show_default=True)
+@click.option("--prompts", default=128 if IS_CPU else 2048, show_default=True)
 @click.option("--longest-prompt", default=128 if IS_CPU else 512, show_default=True)
 @click.option("--longest-output", default=128 if IS_CPU else 256, show_default=True)
 @click.option("--batch", default=32 if IS_CPU else 64, show_default=True, help="The peer's.")
-@click.option("--singles", default=16, show_default=True, help="Prompts to run one at a time.")
+@click.option("--singles", default=8, show_default=True, help="Prompts to run one at a time.")
+@click.option("--continuous", is_flag=True, help="Also time transformers' continuous batching.")
 @runs_option
 def generate(
     random_weights: bool,
@@ -88,6 +91,7 @@ def generate(
     longest_output: int,
     batch: int,
     singles: int,
+    continuous: bool,
     runs: int,
 ) -> None:
     """Complete random prompts. Prompts and outputs have random lengths, from 8 tokens on."""
@@ -99,6 +103,8 @@ def generate(
     else:
         network = transformers.AutoModelForCausalLM.from_pretrained(_SMALL, dtype=dtype)
     network.to(DEVICE.kind).eval().generation_config.eos_token_id = None
+    own_network = deepcopy(network)
+    speed_up_small_batches(own_network)
     rng = random.Random(0)
     requests = [
         (
@@ -108,11 +114,12 @@ def generate(
         for _ in range(prompts)
     ]
     sides: dict[str, tuple[Callable[[Sequence[Request]], list[list[int]]], Sequence[Request]]] = {
-        "Shardmill": (partial(_ours, network), requests),
+        "Shardmill": (partial(_ours, own_network), requests),
         f"generate, batches of {batch}": (partial(_in_arrival_order, network, batch), requests),
         "generate, one at a time": (partial(_in_arrival_order, network, 1), requests[:singles]),
-        "transformers' continuous batching": (partial(_continuous, network), requests),
     }
+    if continuous:
+        sides["transformers' continuous batching"] = partial(_continuous, network), requests
     for side, _ in sides.values():
         side([(prompt, 2) for prompt, _ in requests[:2]])
     timed = {
@@ -136,7 +143,6 @@ def _ours(network: Any, requests: Sequence[Request]) -> list[list[int]]:
 
 
 def _in_arrival_order(network: Any, size: int, requests: Sequence[Request]) -> list[list[int]]:
-    network.set_attn_implementation("sdpa")
     outputs = []
     for start in range(0, len(requests), size):
         prompts, rooms = zip(*requests[start : start + size], strict=True)
@@ -150,7 +156,6 @@ def _in_arrival_order(network: Any, size: int, requests: Sequence[Request]) -> l
 
 
 def _continuous(network: Any, requests: Sequence[Request]) -> list[list[int]]:
-    network.set_attn_implementation("sdpa")
     settings = transformers.GenerationConfig(do_sample=False, eos_token_id=-1, pad_token_id=0)
     memory = transformers.ContinuousBatchingConfig(max_memory_percent=0.15 if IS_CPU else 0.6)
     with network.continuous_batching_context_manager(
@@ -162,7 +167,9 @@ def _continuous(network: Any, requests: Sequence[Request]) -> list[list[int]]:
     return [outputs[name] for name in names]
 
 
-def _compare(sides: dict[str, tuple[Callable[[], Any], int]], measure: str, runs: int) -> list[Any]:
+def _compare(
+    sides: Mapping[str, tuple[Callable[[], Any], int]], measure: str, runs: int
+) -> list[Any]:
     """Run the sides in turns, and print their rates. Return what each gave."""
     rates: dict[str, list[float]] = {name: [] for name in sides}
     results = {}
@@ -171,6 +178,7 @@ def _compare(sides: dict[str, tuple[Callable[[], Any], int]], measure: str, runs
             started = time.perf_counter()
             results[name] = side()
             rates[name].append(amount / (time.perf_counter() - started))
+            click.echo(f"{name}: {rates[name][-1]:.1f}", err=True)
     ours = median(next(iter(rates.values())))
     click.echo(f"| | {measure} a second | Runs | Time / ours |\n" + "| --- " * 4 + "|")
     for name, own in rates.items():

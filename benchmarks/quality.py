@@ -30,7 +30,7 @@ def main(gold: Path) -> None:
     print(f"Porter stems: {sum(stem(word) == its for word, its in pairs):,} of {len(pairs):,}")
     with Client.local() as mill:
         score_tags(mill, gold / "en_ewt-ud-dev.conllu")
-        score_entities(mill, gold / "en_ewt-ud-dev.iob2")
+        score_entities(mill, gold / "en_ewt-ud-dev.iob2", Ner(), _AS_UNIVERSAL)
         score_summaries(mill, gold / "scitldr.jsonl")
 
 
@@ -57,7 +57,7 @@ def score_tags(mill: Client, path: Path) -> None:
         print(f"{column}: {_scores(found, wanted)}")
 
 
-def score_entities(mill: Client, path: Path) -> None:
+def score_entities(mill: Client, path: Path, spec: Ner, as_universal: dict[str, str]) -> None:
     texts, wanted = [], set[tuple[int, int, int, str]]()
     for number, sentence in enumerate(conllu.parse(path.read_text("utf-8"), ["id", "form", "ner"])):
         texts.append(sentence.metadata["text"])
@@ -70,27 +70,30 @@ def score_entities(mill: Client, path: Path) -> None:
                 entities.append((number, start, end, word["ner"][2:]))
         wanted.update(entities)
     found = {
-        (number, entity.start, entity.end, _AS_UNIVERSAL[entity.label])
-        for number, row in enumerate(mill.run(Ner(labels=tuple(_AS_UNIVERSAL)), texts))
+        (number, entity.start, entity.end, as_universal[entity.label])
+        for number, row in enumerate(mill.run(spec, texts))
         for entity in row.entities
+        if entity.label in as_universal
     }
     print(f"{len(wanted):,} entities: {_scores(found, wanted)}")
 
 
 def score_summaries(mill: Client, path: Path) -> None:
     papers = list(map(json.loads, path.read_bytes().splitlines()))
-    measures = ["rouge1", "rouge2", "rougeL"]
-    scorer = RougeScorer(measures, use_stemmer=True)
     print("| Sentences | Scoring | ROUGE-1 | ROUGE-2 | ROUGE-L |\n" + "| --- " * 5 + "|")
     for sentences, scoring in product((1, 4), ("sum", "mean", "lead")):
         spec = Summarize.model_validate({"sentences": sentences, "scoring": scoring})
-        rows = mill.run(spec, [paper["text"] for paper in papers])
-        scores = [
-            scorer.score_multi(p["summaries"], row.summary)
-            for p, row in zip(papers, rows, strict=True)
-        ]
-        means = (f"{100 * mean(each[name].fmeasure for each in scores):.1f}" for name in measures)
-        print(f"| {sentences} | {scoring} | {' | '.join(means)} |", flush=True)
+        print(f"| {sentences} | {scoring} | {rouge_of(mill, spec, papers)} |", flush=True)
+
+
+def rouge_of(mill: Client, spec: Summarize, papers: Sequence[dict[str, Any]]) -> str:
+    measures = ["rouge1", "rouge2", "rougeL"]
+    scorer = RougeScorer(measures, use_stemmer=True)
+    rows = mill.run(spec, [paper["text"] for paper in papers])
+    scores = [
+        scorer.score_multi(p["summaries"], r.summary) for p, r in zip(papers, rows, strict=True)
+    ]
+    return " | ".join(f"{100 * mean(s[name].fmeasure for s in scores):.1f}" for name in measures)
 
 
 def _spans(text: str, words: Sequence[str]) -> Iterable[tuple[int, int]]:

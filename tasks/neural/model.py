@@ -17,6 +17,7 @@ from shardmill.tasks.neural.device import Device, current_device
 from shardmill.tasks.neural.finding import ModelFiles
 from shardmill.tasks.neural.kind import Head
 from shardmill.tasks.neural.reader import Input, Reader
+from shardmill.tasks.neural.shortcuts import speed_up_small_batches
 from shardmill.tasks.pulse import pulse
 
 _NO_LIMIT = 10**8  # A tokenizer without a limit gives a huge one.
@@ -170,6 +171,7 @@ def _load(files: ModelFiles, head: Head, precision: str) -> Model:
         )
         model = Model(network.to(device.kind).eval(), files, device)
         model.reader.check()
+        speed_up_small_batches(network)
     except Exception as error:  # transformers raises all kinds.
         if is_out_of_memory(error):
             raise JobFailed(

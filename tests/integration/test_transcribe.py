@@ -39,7 +39,7 @@ def likeness(heard, said):
 
 
 def test_every_format_rate_and_number_of_channels(gpu_mill, tmp_path, out):
-    samples, rate = speech(SENTENCES[0])
+    samples, rate = speech(SENTENCES[-1])
     forms = {"a.WAV": (8000, 1), "b.flac": (96000, 6), "c.mp3": (44100, 2), "d.ogg": (48000, 2)}
     for name, (its_rate, channels) in forms.items():
         sound = soxr.resample(samples, rate, its_rate)
@@ -53,7 +53,7 @@ def test_every_format_rate_and_number_of_channels(gpu_mill, tmp_path, out):
     job = gpu_mill.submit(Transcribe(model=WHISPER), tmp_path, output=out)
     *spoken, silent, empty = job.results()
     assert [row.id for row in spoken] == [str(tmp_path / name) for name in forms]
-    assert min(likeness(row.text, SENTENCES[0]) for row in spoken) > 0.8
+    assert min(likeness(row.text, SENTENCES[-1]) for row in spoken) > 0.8
     assert without_ids([silent, empty]) == [{"text": "", "segments": []}] * 2
     assert [each.error[:13] for each in job.errors()] == ["It is cut off", "It is damaged"]
     assert "notes.txt" in job.wait().warnings[0]

@@ -36,7 +36,7 @@ def write(model: Model, drafts: Sequence[Draft], rules: Rules) -> None:
         done = sum(1 if draft.end else len(draft.tokens) / draft.room for draft in drafts)
         pulse(done / (len(drafts) + 1))
 
-    waiting = sorted(drafts, key=lambda draft: (-draft.longest, -len(draft.prompt)))
+    waiting = sorted(drafts, key=lambda draft: -draft.longest)
     tokens = _tokens_that_fit(model)
     while waiting := [draft for draft in waiting if not draft.end]:
         width = waiting[0].longest
@@ -55,7 +55,8 @@ def write(model: Model, drafts: Sequence[Draft], rules: Rules) -> None:
 def _write_group(
     model: Model, rules: Rules, count: int, report: Callable[[], None], group: Sequence[Draft]
 ) -> bool:
-    waiting = deque(draft for draft in group if not draft.end)
+    unfinished = (draft for draft in group if not draft.end)
+    waiting = deque(sorted(unfinished, key=lambda draft: -len(draft.prompt)))
     slots = Slots(count, group[0].longest)
     running: list[Draft] = []  # By their slots.
     while waiting or running:
