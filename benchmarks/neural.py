@@ -137,7 +137,7 @@ def _ours(network: Any, requests: Sequence[Request]) -> list[list[int]]:
         write(
             Model(network, ModelFiles("", Path(), None), DEVICE),
             drafts,
-            Rules(Generate(), (), None),
+            Rules(Generate(), set(), None),
         )
     return [draft.tokens for draft in drafts]
 

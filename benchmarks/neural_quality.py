@@ -37,7 +37,8 @@ def main(gold: Path, whole: bool) -> None:
 
         reviews = sample("sentiment", 1)
         labelled = zip(reviews, mill.run(Sentiment(), reviews), strict=True)
-        print(f"accuracy {100 * mean(r['label'] == row.label.lower() for r, row in labelled):.1f}")
+        are_right = [review["label"].upper() == row.label for review, row in labelled]
+        print(f"accuracy {100 * mean(are_right):.1f}")
 
         same = {label: label for label in ("PER", "ORG", "LOC")}
         score_entities(mill, gold / "en_ewt-ud-dev.iob2", Ner(engine="transformers"), same)

@@ -1,13 +1,16 @@
 """Where the broker is, in the forms that redis-py, Celery and people read."""
 
+import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Self
-from urllib.parse import quote, urlsplit
+from typing import Any, Self
+from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
-from kombu.exceptions import OperationalError
 from redis import AuthenticationError, Redis, RedisError
+from redis.asyncio import BlockingConnectionPool as AsyncPool
+from redis.asyncio import Redis as AsyncRedis
+from redis.asyncio.retry import Retry as AsyncRetry
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
@@ -18,6 +21,13 @@ from shardmill.broker.settings import Settings
 TIMEOUT_SECONDS = 5
 
 _FORMS = "redis://HOST:PORT/DB, rediss://HOST:PORT/DB or unix:///PATH"
+_CONNECTION: dict[str, Any] = {
+    "decode_responses": True,
+    "protocol": 2,
+    "socket_timeout": TIMEOUT_SECONDS,
+    "socket_connect_timeout": TIMEOUT_SECONDS,
+}
+_MOST_THREADS, _ASYNC_CONNECTIONS = 10_000, 16
 
 
 @dataclass(frozen=True)
@@ -42,11 +52,14 @@ class Address:
                 raise ValueError
         except ValueError:
             raise UsageError(f"The broker's URL must have the form {_FORMS}.") from None
-        password = settings.password()
+        query = dict(parse_qsl(parts.query))  # Celery would log a password that stood there.
+        password = query.pop("password", None) or settings.password()
         if password and not parts.password:
             login = f"{parts.username or ''}:{quote(password, safe='')}"
             host = parts.netloc.rpartition("@")[2]
-            url = parts._replace(netloc=f"{login}@{host}").geturl()
+            url = parts._replace(
+                netloc=f"{login}@{host}", query=urlencode(query, safe="/")
+            ).geturl()
         return cls(url)
 
     def __str__(self) -> str:
@@ -62,19 +75,26 @@ class Address:
 
     def connect(self) -> Redis:
         """A pooled client. It tries a call twice, because a pooled connection may have died."""
+        retry = Retry(NoBackoff(), retries=1)
         client: Redis = Redis.from_url(
-            self.url,
-            decode_responses=True,
-            protocol=2,
-            socket_timeout=TIMEOUT_SECONDS,
-            socket_connect_timeout=TIMEOUT_SECONDS,
-            retry=Retry(NoBackoff(), retries=1),
+            self.url, retry=retry, max_connections=_MOST_THREADS, **_CONNECTION
         )
         return client
 
+    def connect_async(self) -> AsyncRedis:
+        """The same. Its calls are short, so a few connections serve any number of them."""
+        pool = AsyncPool.from_url(
+            self.url,
+            retry=AsyncRetry(NoBackoff(), retries=1),
+            max_connections=_ASYNC_CONNECTIONS,
+            timeout=2 * TIMEOUT_SECONDS,
+            **_CONNECTION,
+        )
+        return AsyncRedis.from_pool(pool)
+
     @contextmanager
     def translating_errors(self) -> Iterator[None]:
-        """The boundary where redis-py's and kombu's errors become ours."""
+        """The boundary where redis-py's errors become ours."""
         try:
             yield
         except AuthenticationError as error:
@@ -82,8 +102,15 @@ class Address:
                 f"The broker at {self} refused the login. "
                 "Set SHARDMILL_BROKER_PASSWORD or SHARDMILL_BROKER_PASSWORD_FILE to its password."
             ) from error
-        except (RedisError, OperationalError) as error:
+        except RedisError as error:
             cause = " ".join(str(error).split()).rstrip(".")
             raise BrokerError(
                 f"Cannot use the broker at {self} ({cause}). Check the URL, and that it runs."
             ) from error
+
+
+def reachable_name(host: str) -> str:
+    """An interface as it stands in a URL. All of them together go by this machine's name."""
+    if host in ("0.0.0.0", "::"):
+        return socket.gethostname()
+    return f"[{host}]" if ":" in host else host

@@ -1,14 +1,13 @@
-"""The Celery app, set up to live beside a host program's own."""
+"""The workers' Celery app, set up to share its server with other programs' apps."""
 
 import ssl
-from typing import Any
 
 from celery import Celery
 
 from shardmill.broker.address import TIMEOUT_SECONDS, Address
 from shardmill.broker.queues import CONTROL, KEY_PREFIX
 
-# The two Celery tasks. A message only names a unit or a question; Redis and storage hold the rest.
+# The two Celery tasks, which the scripts in `lua/` send. A message only names a unit or a question.
 RUN_UNIT = "shardmill.run_unit"
 ANSWER = "shardmill.answer"
 
@@ -42,8 +41,3 @@ def create_app(address: Address, loader: str | None = None) -> Celery:
     if address.url.startswith("rediss:") and "ssl_" not in address.url:
         app.conf.broker_use_ssl = {"ssl_cert_reqs": ssl.CERT_REQUIRED}
     return app
-
-
-def send(app: Celery, task: str, arguments: dict[str, Any], *, queue: str, name: str) -> None:
-    """`name` is what Flower and the logs call the task."""
-    app.send_task(task, kwargs=arguments, queue=queue, shadow=name, ignore_result=True, retry=False)

@@ -3,8 +3,10 @@
 ShardmillError
 ├── UsageError      the request cannot be carried out as it was given
 ├── JobFailed       the job stopped before it was done
+│   └── JobCancelled
 ├── RecordFailed    a record of `Client.run` failed
 ├── NoWorker        no worker is there to answer
+├── Overloaded      too many requests wait already
 ├── JobNotFound     the broker does not know the job
 ├── WaitTimeout     the job or the request still runs
 └── BrokerError     the broker cannot be reached or started
@@ -23,12 +25,20 @@ class JobFailed(ShardmillError):
     """The job stopped before it was done. Submitting it again resumes it."""
 
 
+class JobCancelled(JobFailed):
+    """Somebody cancelled the job."""
+
+
 class RecordFailed(ShardmillError):
     """A record that was given to `Client.run` failed."""
 
 
 class NoWorker(ShardmillError):
     """A request needs an answer now, and no worker serves its queue."""
+
+
+class Overloaded(ShardmillError):
+    """The workers are too far behind to take another request. Try again later."""
 
 
 class JobNotFound(ShardmillError):

@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 from shardmill.broker.errors import UsageError
 
-_WORKER = ("fsspec", "isal", "orjson", "psutil", "pyarrow", "rattler")
+_WORKER = ("celery", "fsspec", "isal", "orjson", "psutil", "pyarrow", "rattler")
 _MODULES = {
     "worker": _WORKER,
     "bpe": (*_WORKER, "gigatoken", "numba", "tokenizers"),

@@ -3,10 +3,10 @@
 from datetime import datetime
 from typing import Literal, NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict, JsonValue
+from pydantic import BaseModel, ConfigDict, JsonValue, computed_field
 
 from shardmill.broker.queues import control_of
-from shardmill.broker.specs import SPECS, Spec
+from shardmill.broker.specs import Spec, parse_spec
 
 
 class Message(BaseModel):
@@ -21,10 +21,18 @@ class Request(Message):
     inputs: list[str]
     output: str
     overwrite: bool = False
+    #: Also redo the units that had failed records.
+    retry: bool = False
 
     @property
     def spec(self) -> Spec:
-        return SPECS[self.job].model_validate(self.parameters)
+        return parse_spec(self.job, self.parameters)
+
+    def is_same_job(self, other: Self) -> bool:
+        def essence(request: Self) -> object:
+            return request.job, request.spec.parameters, request.inputs, request.output
+
+        return essence(self) == essence(other)
 
 
 class Stage(Message):
@@ -102,6 +110,7 @@ class Summary(Message):
 class StageStatus(Stage):
     state: Literal["waiting", "running", "done"]
     units_done: int
+    units_running: int
     #: Of the units done, those that an earlier run had committed.
     units_reused: int
     #: How much of `total` is done.
@@ -110,6 +119,7 @@ class StageStatus(Stage):
     #: In `measure` per second, not counting reused units.
     rate: float | None
 
+    @computed_field  # type: ignore[prop-decorator]
     @property
     def seconds_left(self) -> float | None:
         return max(self.total - self.done, 0) / self.rate if self.rate else None
@@ -117,13 +127,19 @@ class StageStatus(Stage):
 
 class JobStatus(Message):
     id: str
-    state: Literal["running", "done", "failed"]
+    #: The kind of job, such as "ner".
+    job: str
+    output: str
+    state: Literal["running", "done", "failed", "cancelled"]
+    submitted: datetime | None
     #: When its output folder's job was first planned. None until this run is planned.
     started: datetime | None
     stages: list[StageStatus]
     #: Whether it has come to the stage that reads the corpus, and that stage's account so far.
     is_reading: bool
     records: Records
+    #: The places and reasons of a few failed records.
+    failures: list[str]
     #: What the workers want the user to know, oldest first.
     notices: list[str]
     #: The queue that the job waits on, if no live worker serves it.
@@ -132,3 +148,8 @@ class JobStatus(Message):
     error: str | None
     refused: bool
     summary: Summary | None
+
+    @property
+    def stage(self) -> StageStatus:
+        """The one that is open, or in which the job ended."""
+        return next((stage for stage in self.stages if stage.state != "done"), self.stages[-1])

@@ -1,44 +1,29 @@
 """The account of every job's units, in Redis. Celery may lose or repeat a message; this may not.
 
-Each change is one script in `lua/`, whose prelude describes a unit's states. All times are the
-server's, so no worker's clock matters.
+Each change is one script in `lua/job/`, whose prelude describes a unit's states. All times are the
+server's, so no worker's clock matters. This is the workers' side.
 """
 
 import json
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cache
-from importlib.resources import files
 from secrets import token_hex
 from typing import Any
 
-from shardmill.broker import app
 from shardmill.broker.address import Address
-from shardmill.broker.errors import JobNotFound, ShardmillError, UsageError
-from shardmill.broker.jobs import (
-    PLAN,
-    JobStatus,
-    Records,
-    Request,
-    Stage,
-    Summary,
-    UnitId,
-    control_stage,
-)
+from shardmill.broker.errors import ShardmillError, UsageError
+from shardmill.broker.jobs import JobStatus, Records, Request, Stage, Summary, UnitId
+from shardmill.broker.link import BlockingLink
 from shardmill.broker.queues import KEY_PREFIX
 from shardmill.broker.settings import Settings
-from shardmill.broker.status import read_status
+from shardmill.broker.status import SILENCE_SECONDS, read_overview
 from shardmill.broker.wording import printable
 
 #: How often workers look for lost work, and say which queues they serve.
 SWEEP_SECONDS = 1
-_SILENCE_SECONDS = 5
 
-_RUNNING, _OUTPUTS, _SERVED, _HEARD, _SWEPT = (
-    KEY_PREFIX + name for name in ("running", "outputs", "served", "heard", "swept")
-)
+_RUNNING, _HEARD, _SWEPT = (KEY_PREFIX + name for name in ("running", "heard", "swept"))
 
 
 @dataclass(frozen=True)
@@ -50,61 +35,22 @@ class Lease:
 
 class Ledger:
     def __init__(self, address: Address) -> None:
-        self.address = address
-        self.app = app.create_app(address)
+        self.address, self.link = address, BlockingLink(address)
+        self.redis = self.link.redis
         self.lease_seconds = Settings.load().lease_seconds
-        self.redis = address.connect()
 
     def close(self) -> None:
-        self.app.close()
         self.redis.close()
 
     def ping(self) -> None:
         with self.address.translating_errors():
             self.redis.ping()
 
-    def submit(self, request: Request) -> str:
-        """Start a job and return its id. If the same job is running, return that one's."""
-        job_id, running = token_hex(6), None
-        stages = _as_json([control_stage(PLAN, request.spec)])
-        arguments = {"job": request.job, "output": request.output, "stages": stages}
-        while True:
-            running = self._run(
-                "submit", job_id, request=request.model_dump_json(), replacing=running, **arguments
-            )
-            same = request.model_copy(update={"overwrite": False})
-            if self.request(running).model_copy(update={"overwrite": False}) == same:
-                return str(running)
-            if not request.overwrite:
-                raise UsageError(
-                    f"Another job, {running}, is writing to {request.output}. "
-                    "Choose another output folder, or replace that job with --overwrite."
-                )
-
     def request(self, job_id: str) -> Request:
-        with self.address.translating_errors():
-            stored: Any = self.redis.hget(_key_of(job_id), "request")
-        if stored is None:
-            raise self._not_found(job_id)
-        return Request.model_validate_json(stored)
+        return Request.model_validate_json(self._run("look_up", job_id)[1])
 
     def status(self, job_id: str) -> JobStatus:
-        with self.address.translating_errors(), self.redis.pipeline() as pipeline:
-            pipeline.hgetall(_key_of(job_id))
-            pipeline.hgetall(_HEARD)
-            pipeline.time()
-            job, heard, clock = pipeline.execute()
-        if not job:
-            raise self._not_found(job_id)
-        now = clock[0] + clock[1] / 1e6
-        return read_status(job_id, job, _slots_in(heard, now), now)
-
-    def slots(self) -> Mapping[str, int]:
-        """For each queue that live workers serve, how many units they can run at once."""
-        with self.address.translating_errors():
-            heard: Any = self.redis.hgetall(_HEARD)
-            clock: Any = self.redis.time()
-        return _slots_in(heard, clock[0])
+        return read_overview(self._run("read", "", ids=[job_id])).jobs[0]
 
     def claim(self, unit: UnitId, *, by_message: bool = True) -> Lease | None:
         """Lease a unit, unless it is done or another worker has it."""
@@ -134,7 +80,7 @@ class Ledger:
         """`stages[reading]` reads the corpus. In each of `streams`, the last unit feeds all."""
         place = reading + 1
         fields = {
-            "stages": _as_json([lease.stage, *stages]),
+            "stages": json.dumps([stage.model_dump() for stage in (lease.stage, *stages)]),
             "planned": str(started),
             "reading": place,
         }
@@ -180,13 +126,11 @@ class Ledger:
             if not self.redis.set(_SWEPT, 1, nx=True, px=SWEEP_SECONDS * 900):
                 return
             heard: Any = self.redis.hgetall(_HEARD)
-            if silent := [
-                f for f, when in heard.items() if clock[0] - int(when) > _SILENCE_SECONDS
-            ]:
+            if silent := [f for f, when in heard.items() if clock[0] - int(when) > SILENCE_SECONDS]:
                 self.redis.hdel(_HEARD, *silent)
             running: Any = self.redis.smembers(_RUNNING)
         for job_id in running:
-            self._run("sweep", job_id, grace=self.lease_ms // 2, prefix=KEY_PREFIX)
+            self._run("sweep", job_id, grace=self.lease_ms // 2)
 
     @property
     def lease_ms(self) -> int:
@@ -203,42 +147,4 @@ class Ledger:
         )
 
     def _run(self, script: str, job_id: str, /, **arguments: object) -> Any:
-        """Run a script and send the units that it queued. If we die between, a sweep sends them."""
-        job = _key_of(job_id)
-        keys = [job, f"{job}:queued", f"{job}:leases", f"{job}:units", _RUNNING, _OUTPUTS, _SERVED]
-        with self.address.translating_errors():
-            call = self.redis.register_script(_source_of(script))
-            value, queued = call(keys, [job_id, json.dumps(arguments)])
-            for stage, number, queue, name in queued:
-                unit = UnitId(job_id, stage, number)
-                app.send(self.app, app.RUN_UNIT, unit._asdict(), queue=queue, name=name)
-        return value
-
-    def _not_found(self, job_id: str) -> JobNotFound:
-        return JobNotFound(
-            f"The broker at {self.address} does not know job {job_id}. "
-            "If it lost its data, submit the job again to resume it."
-        )
-
-
-def _key_of(job_id: str) -> str:
-    return f"{KEY_PREFIX}job:{job_id}"
-
-
-def _as_json(stages: Iterable[Stage]) -> str:
-    return json.dumps([stage.model_dump() for stage in stages])
-
-
-def _slots_in(heard: Mapping[str, str], now: float) -> Counter[str]:
-    slots: Counter[str] = Counter()
-    for field, when in heard.items():
-        if now - int(when) < _SILENCE_SECONDS:
-            queue, count, _ = field.split(" ", 2)
-            slots[queue] += int(count)
-    return slots
-
-
-@cache
-def _source_of(script: str) -> str:
-    folder = files("shardmill.broker") / "lua"
-    return "".join((folder / f"{name}.lua").read_text("utf-8") for name in ("prelude", script))
+        return self.link.run(f"job/{script}", job_id, **arguments)

@@ -1,26 +1,21 @@
 """What a client asks of the workers outside a job's units, since it cannot see their storage.
 
-A question waits in Redis and a Celery message names it, so no user's text shows in Flower. The
-worker that takes it holds it as it would a lease. If nobody does, the message is sent again.
+A question waits in Redis and only its name is passed on, so no user's text shows in Flower.
 """
 
-import time
-from collections.abc import Callable, Sequence
 from datetime import datetime
-from secrets import token_hex
-from typing import Annotated, Any, ClassVar, Literal, TypeVar
+from typing import Annotated, ClassVar, Literal, TypeVar
 
-from pydantic import ConfigDict, Field, JsonValue, TypeAdapter
+from pydantic import ConfigDict, Field, JsonValue, TypeAdapter, ValidationError
 
-from shardmill.broker import app
-from shardmill.broker.errors import JobFailed, ShardmillError, UsageError
+from shardmill.broker.errors import JobFailed, Overloaded, ShardmillError, UsageError
 from shardmill.broker.jobs import FailedRecord, Message, Request
-from shardmill.broker.ledger import Ledger
-from shardmill.broker.queues import KEY_PREFIX
 from shardmill.broker.wording import printable
 
-_KEEP_SECONDS = 60  # After its asker was last heard of.
-_MAX_ATTEMPTS = 3
+#: In an output folder: the records that a client sent, until the job no longer needs them.
+UPLOADS = ".records"
+
+_ERRORS = {"refused": UsageError, "overloaded": Overloaded, "failed": JobFailed}
 
 Answer = TypeVar("Answer", bound=Message)
 
@@ -87,91 +82,39 @@ class Measurement(Message):
     took_seconds: float = 0
 
 
-Question = RowsQuestion | ErrorsQuestion | RunQuestion | EstimateQuestion
+class UploadQuestion(Message):
+    """Store a chunk of a job's records."""
+
+    name: Literal["upload"] = "upload"
+    output: str
+    file: str
+    lines: str
+
+
+Question = RowsQuestion | ErrorsQuestion | RunQuestion | EstimateQuestion | UploadQuestion
 _QUESTION: TypeAdapter[Question] = TypeAdapter(
     Annotated[Question, Field(discriminator="name")], config=ConfigDict(defer_build=True)
 )
 
 
-class Questions:
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger, self._redis = ledger, ledger.redis
-        self._translating = ledger.address.translating_errors
-
-    def ask(
-        self,
-        queue: str,
-        questions: Sequence[Question],
-        kind: type[Answer],
-        check: Callable[[], None],
-    ) -> list[Answer]:
-        """Ask these side by side. `check` is called while we wait, and raises to give up."""
-        names = {token_hex(8): question for question in questions}
-        answers: dict[str, Answer] = {}
-        with self._translating():
-            try:
-                for name, question in names.items():
-                    self._redis.set(_key(name), question.model_dump_json(), ex=_KEEP_SECONDS)
-                remind = 0.0
-                while waiting := [name for name in names if name not in answers]:
-                    if time.monotonic() >= remind:
-                        remind = time.monotonic() + min(self._ledger.lease_seconds, 10)
-                        for name in waiting:
-                            self._send(name, queue, names[name].name)
-                    reply: Any = self._redis.blpop([_key(n, "answer") for n in waiting], 0.2)
-                    if reply:
-                        answers[reply[0].split(":")[-2]] = _decode(reply[1], kind)
-                    else:
-                        check()
-            finally:  # What nobody waits for is not worked on.
-                self._redis.delete(*(_key(n, part) for n in names for part in ("text", "attempts")))
-        return [answers[name] for name in names]
-
-    def take(self, name: str) -> Question | None:
-        """The question, unless it is gone or another worker has it."""
-        with self._translating():
-            text: Any = self._redis.get(_key(name))
-            if not text or not self._redis.set(
-                _key(name, "holder"), 1, nx=True, px=self._ledger.lease_ms
-            ):
-                return None
-            attempts: Any = self._redis.incr(_key(name, "attempts"))
-            self._redis.expire(_key(name, "attempts"), _KEEP_SECONDS)
-        if attempts > _MAX_ATTEMPTS:
-            lost = f"The request lost its worker {_MAX_ATTEMPTS} times. Look at the workers' logs."
-            self.answer(name, JobFailed(lost))
-            return None
+def parse_question(text: str) -> Question:
+    try:
         return _QUESTION.validate_json(text)
-
-    def renew(self, name: str) -> None:
-        with self._translating():
-            self._redis.pexpire(_key(name, "holder"), self._ledger.lease_ms)
-
-    def answer(self, name: str, answer: Message | ShardmillError) -> None:
-        if isinstance(answer, Message):
-            reply = f"answer {answer.model_dump_json()}"
-        else:
-            reply = f"{'refused' if isinstance(answer, UsageError) else 'failed'} {answer}"
-        with self._translating(), self._redis.pipeline() as pipeline:
-            pipeline.delete(_key(name), _key(name, "holder"))
-            pipeline.rpush(_key(name, "answer"), printable(reply))
-            pipeline.expire(_key(name, "answer"), _KEEP_SECONDS)
-            pipeline.execute()
-
-    def _send(self, name: str, queue: str, label: str) -> None:
-        is_open = self._redis.expire(_key(name), _KEEP_SECONDS)
-        if not is_open and not self._redis.exists(_key(name, "answer")):
-            raise JobFailed("The broker lost the request. Try again.")
-        if is_open and not self._redis.exists(_key(name, "holder")):
-            app.send(self._ledger.app, app.ANSWER, {"question": name}, queue=queue, name=label)
+    except ValidationError:
+        raise JobFailed(
+            "A worker does not understand the request. Give it the client's version of Shardmill."
+        ) from None
 
 
-def _key(name: str, part: str = "text") -> str:
-    return f"{KEY_PREFIX}question:{name}:{part}"
+def encode_answer(answer: Message | ShardmillError) -> str:
+    if isinstance(answer, Message):
+        return f"answer {answer.model_dump_json()}"
+    outcome = next((name for name, kind in _ERRORS.items() if isinstance(answer, kind)), "failed")
+    return printable(f"{outcome} {answer}")
 
 
-def _decode(reply: str, kind: type[Answer]) -> Answer:
+def decode_answer(reply: str, kind: type[Answer]) -> Answer:
     outcome, _, text = reply.partition(" ")
     if outcome != "answer":
-        raise (UsageError if outcome == "refused" else JobFailed)(text)
+        raise _ERRORS[outcome](text)
     return kind.model_validate_json(text)

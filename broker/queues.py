@@ -19,6 +19,11 @@ def control_of(queue: str) -> str:
     return f"{CONTROL}.{queue}"
 
 
+def run_list_of(queue: str) -> str:
+    """Where the requests of `run` wait. They do not go through Celery, whose slots may be busy."""
+    return f"{KEY_PREFIX}run:{queue}"
+
+
 def served_with(queue: str) -> str:
     """The queue that a user names to get a worker for this one."""
     return queue.removeprefix(f"{CONTROL}.")

@@ -24,6 +24,11 @@ class Settings(BaseSettings):
     spacy_releases_url: str = "https://github.com/explosion/spacy-models/releases/download"
     #: How long a unit stays with a worker that has gone silent.
     lease_seconds: float = Field(default=10, ge=1)
+    #: The folders or URLs, one a line, outside of which a worker's jobs neither read nor write.
+    root: str = ""
+    #: Flower's login, for the user "shardmill". Without it, Flower only shows.
+    flower_password: SecretStr | None = None
+    flower_password_file: FilePath | None = None
     #: What the gpu group runs on, and how much of its memory loaded models may take.
     device: DeviceChoice = "auto"
     model_memory: ByteSize | None = None
@@ -44,8 +49,13 @@ class Settings(BaseSettings):
             raise UsageError(f"SHARDMILL_{str(error['loc'][0]).upper()}: {error['msg']}.") from None
 
     def password(self) -> str | None:
-        if self.broker_password:
-            return self.broker_password.get_secret_value()
-        if self.broker_password_file:
-            return self.broker_password_file.read_text("utf-8-sig").rstrip("\r\n")
-        return None
+        return _secret(self.broker_password, self.broker_password_file)
+
+    def password_of_flower(self) -> str | None:
+        return _secret(self.flower_password, self.flower_password_file)
+
+
+def _secret(given: SecretStr | None, file: Path | None) -> str | None:
+    if given:
+        return given.get_secret_value()
+    return file.read_text("utf-8-sig").rstrip("\r\n") if file else None

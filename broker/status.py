@@ -1,33 +1,68 @@
-"""Turns the fields that the ledger's scripts keep for a job into its status."""
+"""Turns what the ledger's scripts keep into the status of jobs and workers."""
 
 import json
-from collections.abc import Container, Mapping
-from typing import Any
+from collections import Counter
+from collections.abc import Container, Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
 
 from shardmill.broker.jobs import JobStatus, StageStatus, Summary
 from shardmill.broker.queues import served_with
 
+#: A worker that has not been heard for this long is taken for gone.
+SILENCE_SECONDS = 5
 
-def read_status(
-    job_id: str, job: Mapping[str, str], served: Container[str], now: float
+
+class Overview(NamedTuple):
+    #: For each queue that live workers serve, how many units they can run at once.
+    slots: Counter[str]
+    jobs: list[JobStatus]
+
+
+def read_overview(reply: Sequence[Any]) -> Overview:
+    """From what `lua/job/read.lua` returns."""
+    now, slots = reply[0] / 1000, Counter[str]()
+    for field, when in _paired(reply[1]).items():
+        if now - int(when) < SILENCE_SECONDS:
+            queue, count, _ = field.split(" ", 2)
+            slots[queue] += int(count)
+    jobs = [_job_status(name, _paired(fields), n, slots, now) for name, fields, n in reply[2]]
+    return Overview(slots, jobs)
+
+
+def _paired(flat: Sequence[str]) -> dict[str, str]:
+    return dict(zip(flat[::2], flat[1::2], strict=True))
+
+
+def _job_status(
+    job_id: str, job: Mapping[str, str], leases: int, served: Container[str], now: float
 ) -> JobStatus:
+    def listed(prefix: str) -> list[str]:
+        found = sorted((when, field) for field, when in job.items() if field.startswith(prefix))
+        return [field.removeprefix(prefix) for _, field in found]
+
+    open_stage = int(job["stage"])
     stages = [
-        _stage_status(place, stage, job, now)
+        _stage_status(place, stage | {"units_running": leases * (place == open_stage)}, job, now)
         for place, stage in enumerate(json.loads(job["stages"]))
     ]
-    queue = stages[int(job["stage"])].queue
+    queue = stages[open_stage].queue
     is_unserved = job["state"] == "running" and queue not in served
     read, failed = int(job.get("read", 0)), int(job.get("failed", 0))
-    notices = sorted((when, field) for field, when in job.items() if field.startswith("notice:"))
+    submitted = job.get("submitted") or job.get("started:0")
     return JobStatus.model_validate(
         {
             "id": job_id,
+            "job": job["job"],
+            "output": job["output"],
             "state": job["state"],
+            "submitted": submitted and datetime.fromtimestamp(int(submitted) / 1000, UTC),
             "started": job.get("planned"),
             "stages": stages,
-            "is_reading": "reading" in job and int(job["stage"]) >= int(job["reading"]),
+            "is_reading": "reading" in job and open_stage >= int(job["reading"]),
             "records": {"read": read, "succeeded": read - failed, "failed": failed},
-            "notices": [field.removeprefix("notice:") for _, field in notices],
+            "failures": listed("example:"),
+            "notices": listed("notice:"),
             "unserved_queue": served_with(queue) if is_unserved else None,
             "error": job.get("error"),
             "refused": job.get("refused") == "1",

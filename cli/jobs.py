@@ -12,13 +12,12 @@ from shardmill.broker.errors import UsageError
 from shardmill.broker.queues import GROUPS, extra_of
 from shardmill.broker.settings import DeviceChoice, Settings
 from shardmill.broker.specs import RecordSpec, Spec, Transcribe, WithTransformer
+from shardmill.cli.following import DONE, DONE_WITH_FAILED_RECORDS, await_plan, follow
 from shardmill.cli.options import broker_option, device_option, options_of, spec_from
-from shardmill.cli.progress import show_progress
-from shardmill.cli.summary import describe, describe_estimate
+from shardmill.cli.summary import describe_estimate
 from shardmill.client import Client, FailedRecord, Job
-from shardmill.client.client import MAX_RUN_BYTES
+from shardmill.client.records import MAX_RUN_BYTES
 
-_DONE, _DONE_WITH_FAILED_RECORDS = 0, 3
 _STDIN = "-"
 
 _ABOUT_INPUTS = """An INPUT is a file, a folder or a glob, as a path or a URL such as s3://bucket/key.
@@ -31,6 +30,7 @@ _OPTIONS = [
     click.argument("inputs", metavar="INPUT...", nargs=-1),
     click.option("-o", "--output", metavar="OUT", help="The output folder."),
     click.option("--overwrite", is_flag=True, help="Replace an earlier job's output."),
+    click.option("--retry", is_flag=True, help="Do again the units that had failed records."),
     click.option(
         "--workers",
         metavar="N",
@@ -75,6 +75,7 @@ class _Invocation:
     inputs: tuple[str, ...]
     output: str | None
     overwrite: bool
+    retry: bool
     workers: int | None
     broker: str | None
     detach: bool
@@ -104,8 +105,14 @@ class _Invocation:
         if self.output is None:
             raise click.UsageError("Missing option '-o' / '--output'.")
         with self._client(self.workers) as mill:
-            job = mill.submit(self.spec, self.inputs, output=self.output, overwrite=self.overwrite)
-            return self._detach(job) if self.detach else self._follow(job)
+            job = mill.submit(
+                self.spec,
+                self.inputs,
+                output=self.output,
+                overwrite=self.overwrite,
+                retry=self.retry,
+            )
+            return self._follow(job)
 
     def _check_device(self) -> None:
         is_neural = self.spec.queue in GROUPS["gpu"]
@@ -128,34 +135,22 @@ class _Invocation:
         return Client.local(workers, device=self.device)
 
     def _follow(self, job: Job[Any]) -> int:
-        try:
-            with show_progress(expects_worker=self._is_local) as show:
-                summary = job.wait(progress=show)
-        except KeyboardInterrupt:
-            again = "Run the same command again"
-            stopped = f"Stopped. {again}{', without --overwrite,' * self.overwrite} to resume."
-            detached = f"Detached: job {job.id} goes on. {again} to follow it."
-            click.echo(stopped if self._is_local else detached, err=True)
-            raise
-        click.echo(describe(summary, time.monotonic() - self._started), err=True)
-        return _DONE_WITH_FAILED_RECORDS if summary.records.failed else _DONE
-
-    def _detach(self, job: Job[Any]) -> int:
-        """Stay until the job is planned, if a worker is there to do it: it may be refused."""
-        while (status := job.status()).state == "running":
-            if status.started or status.unserved_queue:
-                break
-            time.sleep(0.05)
-        if status.state == "failed":
-            job.wait()
-        click.echo(job.id)
-        return _DONE
+        if self.detach:
+            await_plan(job)
+            click.echo(job.id)
+            return DONE
+        again = "Run the same command again"
+        stopped = f"Stopped. {again}{', without --overwrite,' * self.overwrite} to resume."
+        detached = f"Detached: job {job.id} goes on. Follow it with: shardmill wait {job.id}"
+        return follow(
+            job, self._started, stopped if self._is_local else detached, is_local=self._is_local
+        )
 
     def _print_estimate(self) -> int:
         assert isinstance(self.spec, RecordSpec)
         with self._client(self.workers) as mill:
             click.echo(describe_estimate(mill.estimate(self.spec, self.inputs, output=self.output)))
-        return _DONE
+        return DONE
 
     def _print_rows(self) -> int:
         if not isinstance(self.spec, RecordSpec):
@@ -174,4 +169,4 @@ class _Invocation:
             else:
                 click.echo(item.model_dump_json(exclude_unset=True).encode())
         has_failures = any(isinstance(item, FailedRecord) for item in items)
-        return _DONE_WITH_FAILED_RECORDS if has_failures else _DONE
+        return DONE_WITH_FAILED_RECORDS if has_failures else DONE

@@ -9,14 +9,26 @@ import click
 from shardmill.broker.errors import ShardmillError, UsageError
 from shardmill.broker.specs import SPECS
 from shardmill.cli.jobs import job_command
+from shardmill.cli.operating import cancel, jobs, retry, status, wait
 from shardmill.cli.report import report
-from shardmill.cli.services import flower, worker
+from shardmill.cli.services import flower, up, worker
 
 FAILED, WRONG_USAGE = 1, 2
 
 
 @click.group(
-    commands=[*map(job_command, SPECS.values()), report, worker, flower],
+    commands=[
+        *map(job_command, SPECS.values()),
+        report,
+        up,
+        worker,
+        flower,
+        jobs,
+        status,
+        wait,
+        cancel,
+        retry,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="Exit status: 0 done; 1 the job failed; 2 wrong usage; 3 done, with failed records; "
     "130 interrupted.",
@@ -50,6 +62,6 @@ def main() -> None:
         _exit(f"{error.strerror}: {error.filename}" if error.filename else str(error), FAILED)
 
 
-def _exit(message: str, status: int) -> None:
+def _exit(message: str, code: int) -> None:
     click.echo(f"Error: {' '.join(message.splitlines())}", err=True)
-    sys.exit(status)
+    sys.exit(code)

@@ -1,5 +1,6 @@
 """Command-line options made from a spec's fields, and the spec made from their values."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, get_args
 
@@ -10,8 +11,21 @@ from shardmill.broker.errors import UsageError
 from shardmill.broker.settings import DeviceChoice
 from shardmill.broker.specs import RecordSpec, Spec
 
+
+def _without_password(
+    context: click.Context, option: click.Parameter, url: str | None
+) -> str | None:
+    if url and re.search(r"://[^/]*:.*@|[?&]password=", url):
+        raise UsageError(
+            "--broker holds a password, which shows in the process list. "
+            "Set SHARDMILL_BROKER_PASSWORD, or the whole URL as SHARDMILL_BROKER_URL."
+        )
+    return url
+
+
 broker_option = click.option(
     "--broker",
+    callback=_without_password,
     metavar="URL",
     help="The cluster's broker, such as redis://host:6379/0.  [default: SHARDMILL_BROKER_URL]",
 )

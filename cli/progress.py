@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
-from rich.filesize import decimal
 from rich.progress import BarColumn, Progress, TaskID, TextColumn
 
+from shardmill.broker.figures import figures_of
 from shardmill.broker.queues import how_to_serve
-from shardmill.client import JobStatus, StageStatus
+from shardmill.client import JobStatus
 
 _LINE_SECONDS = 10
 _REDRAW_SECONDS = 0.1
@@ -23,7 +23,9 @@ def show_progress(*, expects_worker: bool) -> Iterator[Callable[[JobStatus], Non
     with _bars(console) if console.is_interactive else _lines(console) as draw:
 
         def show(status: JobStatus) -> None:
-            for notice in _notices(status, expects_worker):
+            # On a cluster, other commands can use the id. A job that is refused needs none.
+            name = [f"Job {status.id}."] if status.started and not expects_worker else []
+            for notice in [*name, *notices_of(status, expects_worker)]:
                 if notice not in said:
                     said.add(notice)
                     console.print(notice)
@@ -32,7 +34,7 @@ def show_progress(*, expects_worker: bool) -> Iterator[Callable[[JobStatus], Non
         yield show
 
 
-def _notices(status: JobStatus, expects_worker: bool) -> Iterator[str]:
+def notices_of(status: JobStatus, expects_worker: bool) -> Iterator[str]:
     yield from status.notices
     if status.unserved_queue and not expects_worker:
         yield (
@@ -56,7 +58,10 @@ def _bars(console: Console) -> Iterator[Callable[[JobStatus], None]]:
                         bars[stage.name] = progress.add_task(stage.name, figures="")
                     total = stage.done if stage.state == "done" else stage.total
                     progress.update(
-                        bars[stage.name], total=total, completed=stage.done, figures=_figures(stage)
+                        bars[stage.name],
+                        total=total,
+                        completed=stage.done,
+                        figures=figures_of(stage),
                     )
             if time.monotonic() - drawn >= _REDRAW_SECONDS:
                 drawn = time.monotonic()
@@ -76,34 +81,6 @@ def _lines(console: Console) -> Iterator[Callable[[JobStatus], None]]:
             is_due = state == "running" and time.monotonic() - printed >= _LINE_SECONDS
             if stage.measure and (stage.state != state or is_due):
                 last[stage.name] = stage.state, time.monotonic()
-                console.print(f"{stage.name}: {_figures(stage)}")
+                console.print(f"{stage.name}: {figures_of(stage)}")
 
     yield draw
-
-
-def _figures(stage: StageStatus) -> str:
-    def amount(value: float) -> str:
-        if stage.measure == "bytes":
-            return decimal(int(value))
-        return f"{value:,.0f}" if value >= 100 or value == int(value) else f"{value:.1f}"
-
-    measure = "" if stage.measure == "bytes" else f" {stage.measure}"
-    if stage.state == "done":
-        measure = measure.removesuffix("s") if stage.done == 1 else measure
-        figures = [f"{amount(stage.done)}{measure} in {duration(stage.seconds)}"]
-    else:
-        figures = [f"{amount(stage.done)} of {amount(stage.total)}{measure}"]
-    if stage.rate:
-        figures.append(f"{amount(stage.rate)}/s")
-    if stage.state == "running" and stage.seconds_left is not None:
-        figures.append(f"{duration(stage.seconds_left)} left")
-    if stage.units_reused:
-        figures.append(f"{stage.units_reused:,} of {stage.units:,} units resumed")
-    return ", ".join(figures)
-
-
-def duration(seconds: float) -> str:
-    if seconds < 60:
-        return f"{seconds:.1f} s"
-    minutes, seconds = divmod(round(seconds), 60)
-    return f"{minutes} min {seconds} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"

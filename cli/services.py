@@ -1,18 +1,32 @@
-"""`shardmill worker` and `shardmill flower`: the long-running parts of a cluster."""
+"""`shardmill worker`, `flower` and `up`: the long-running parts of a cluster."""
 
+import os
+import shlex
 import signal
-from contextlib import closing, suppress
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
+from platformdirs import user_data_path
 from pydantic import ByteSize, TypeAdapter, ValidationError
 
 from shardmill.broker import extras
-from shardmill.broker.address import Address
+from shardmill.broker.address import Address, reachable_name
 from shardmill.broker.errors import UsageError
 from shardmill.broker.ledger import Ledger
 from shardmill.broker.queues import GROUPS, expand, extra_of
-from shardmill.broker.settings import DeviceChoice
+from shardmill.broker.settings import DeviceChoice, Settings
+from shardmill.broker.specs.spec import locate_if_path
 from shardmill.cli.options import broker_option, device_option
+from shardmill.client.locations import absolute
+
+if TYPE_CHECKING:
+    from shardmill.workers.pool import Pool
+
+_LOOPBACK = "127.0.0.1"
+_PORTS = click.IntRange(1, 65535)
 
 
 def _size(text: str) -> int:
@@ -22,83 +36,200 @@ def _size(text: str) -> int:
         raise click.BadParameter("Give a size such as 12GB.") from None
 
 
+def _worker_options(default_queues: str) -> Callable[[Any], Any]:
+    options = [
+        click.option(
+            "--queues",
+            metavar="NAMES",
+            help="The groups cpu and gpu, or single queues such as bpe, with commas between.  "
+            f"[default: {default_queues}]",
+        ),
+        click.option(
+            "--concurrency",
+            metavar="N",
+            type=click.IntRange(min=1),
+            help="Processes for the cpu group.  [default: the cores, as memory allows]",
+        ),
+        device_option,
+        click.option(
+            "--model-memory",
+            metavar="SIZE",
+            type=_size,
+            help="What loaded transformers may take on each device, such as 12GB.  "
+            "[default: 80% of a GPU's memory, or half of the machine's]",
+        ),
+        click.option(
+            "--preload",
+            metavar="MODEL",
+            multiple=True,
+            help="Load this spaCy model or transformer at the start. Repeat it for more.",
+        ),
+        click.option(
+            "--root",
+            metavar="PATH|URL",
+            multiple=True,
+            help="Let jobs read and write only below this. Repeat it for more.",
+        ),
+    ]
+
+    def decorate(command: Any) -> Any:
+        for option in reversed(options):
+            option(command)
+        return command
+
+    return decorate
+
+
 @click.command()
-@click.option(
-    "--queues",
-    default="cpu",
-    metavar="NAMES",
-    show_default=True,
-    help="The groups cpu and gpu, or single queues such as bpe, with commas between.",
-)
-@click.option(
-    "--concurrency",
-    metavar="N",
-    type=click.IntRange(min=1),
-    help="Processes for the cpu group.  [default: the cores, as memory allows]",
-)
-@device_option
-@click.option(
-    "--model-memory",
-    metavar="SIZE",
-    type=_size,
-    help="What loaded transformers may take on each device, such as 12GB.  "
-    "[default: 80% of a GPU's memory, or half of the machine's]",
-)
+@_worker_options("cpu")
 @broker_option
-def worker(
-    queues: str,
-    concurrency: int | None,
-    device: DeviceChoice | None,
-    model_memory: int | None,
-    broker: str | None,
-) -> None:
+def worker(queues: str | None, broker: str | None, **options: Any) -> None:
     """Run a cluster's jobs on this machine.
 
     SIGTERM or Ctrl-C lets the running units end. A second one stops at once.
     """
-    served = _installed([name.strip() for name in queues.split(",")])
-    from shardmill.workers.devices import find_devices
-    from shardmill.workers.node import Node, pools_for
+    served = _installed(queues or "cpu")
+    from shardmill.workers.node import Node
 
     address = _reachable(broker)
-    has_gpu_group = not set(served).isdisjoint(GROUPS["gpu"])
-    if (device or model_memory) and not has_gpu_group:
-        raise UsageError("--device and --model-memory are for --queues gpu.")
-    devices = find_devices(device, model_memory) if has_gpu_group else []
-    pools = pools_for(served, concurrency, devices)
-    for pool in pools:
-        click.echo(f"Serving {pool.describe(address)}.", err=True)
+    pools = _pools(served, **options)
+    _announce(pools, address)
     Node(address, pools).run()
-
-
-def _installed(names: list[str]) -> list[str]:
-    """The queues to serve. A group means those of its queues that this install can."""
-    for name in names:
-        needed = [extra_of(queue) for queue in expand([name])]
-        if not any(map(extras.is_installed, needed)):
-            extras.require(needed[0])
-    return [queue for queue in expand(names) if extras.is_installed(extra_of(queue))]
 
 
 @click.command()
 @click.option(
-    "--port",
-    default=5555,
-    metavar="N",
-    type=click.IntRange(0, 65535),
+    "--host",
+    default=_LOOPBACK,
+    metavar="ADDRESS",
     show_default=True,
-    help="The port on loopback.",
+    help="Any but loopback needs a login.",
 )
+@click.option("--port", default=5555, metavar="N", type=click.IntRange(0, 65535), show_default=True)
 @broker_option
-def flower(port: int, broker: str | None) -> None:
-    """Show a cluster's workers and their tasks in the browser."""
+def flower(host: str, port: int, broker: str | None) -> None:
+    """Show a cluster's jobs, workers and tasks in the browser.
+
+    With SHARDMILL_FLOWER_PASSWORD it has a login, for the user shardmill, and can cancel jobs.
+    """
     extras.require("flower")
-    from shardmill.workers.dashboard import serve_flower
+    from shardmill.workers.dashboard.server import serve_flower
+
+    def announce(port: int) -> None:
+        click.echo(f"Flower is at http://{reachable_name(host)}:{port}", err=True)
 
     address = _reachable(broker)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
-        serve_flower(address, port, lambda url: click.echo(f"Flower is at {url}", err=True))
+        serve_flower(address, host, port, announce)
+
+
+@click.command()
+@click.option(
+    "--dir",
+    "folder",
+    metavar="PATH",
+    help="Where the broker keeps its jobs.  [default: the user's data folder]",
+)
+@click.option(
+    "--port",
+    metavar="N",
+    type=_PORTS,
+    help="Let the broker listen on this port, with a password.  [default: a private socket]",
+)
+@click.option("--flower-port", default=5555, metavar="N", type=_PORTS, show_default=True)
+@click.option(
+    "--host",
+    default=_LOOPBACK,
+    metavar="ADDRESS",
+    show_default=True,
+    help="The interface for Flower, and for the broker's --port.",
+)
+@_worker_options("all that are installed")
+def up(
+    folder: str | None,
+    port: int | None,
+    flower_port: int,
+    host: str,
+    queues: str | None,
+    **options: Any,
+) -> None:
+    """Start a broker, workers and Flower on this machine. Jobs outlast a restart.
+
+    SIGTERM or Ctrl-C lets the running units end. A second one stops at once.
+    """
+    groups = [
+        name for name, own in GROUPS.items() if any(extras.is_installed(extra_of(q)) for q in own)
+    ]
+    served = _installed(queues or ",".join(groups) or "cpu")
+    from shardmill.workers.home import Home
+    from shardmill.workers.node import Node
+
+    pools = _pools(served, **options)
+    home = Home(Path(absolute(folder)) if folder else user_data_path("shardmill"), host, port)
+    with ExitStack() as running:
+        address, broker = running.enter_context(home.broker())
+        others = [broker]
+        if extras.is_installed("flower"):
+            dashboard, password_file = home.flower(flower_port)
+            running.callback(dashboard.stop)
+            others.append(dashboard)
+            where = f"in {password_file}" if password_file else "the one that you have set"
+            click.echo(f"Flower's user is shardmill, and its password is {where}.", err=True)
+        else:
+            click.echo('There is no Flower. Get it with: pip install "shardmill[flower]"', err=True)
+        _announce(pools, address)
+        for name, value in home.variables.items():
+            click.echo(f"export {name}={shlex.quote(value)}")
+        Node(address, pools, others).run()
+
+
+def _pools(
+    queues: list[str],
+    concurrency: int | None,
+    device: DeviceChoice | None,
+    model_memory: int | None,
+    preload: tuple[str, ...],
+    root: tuple[str, ...],
+) -> list["Pool"]:
+    from shardmill.workers.devices import find_devices
+    from shardmill.workers.node import pools_for
+    from shardmill.workers.preloading import warming_question
+
+    roots = [*map(absolute, root or Settings.load().root.splitlines())]
+    if missing := [each for each in roots if "://" not in each and not Path(each).is_dir()]:
+        raise UsageError(f"There is no folder {missing[0]}. Give --root one that exists.")
+    os.environ["SHARDMILL_ROOT"] = "\n".join(roots)
+    has_gpu_group = not set(queues).isdisjoint(GROUPS["gpu"])
+    if (device or model_memory) and not has_gpu_group:
+        raise UsageError("--device and --model-memory are for --queues gpu.")
+    if concurrency and set(queues).isdisjoint(GROUPS["cpu"]):
+        raise UsageError("--concurrency is for --queues cpu. A device always gets one process.")
+    devices = find_devices(device, model_memory) if has_gpu_group else []
+    questions = [
+        warming_question(locate_if_path(model, absolute), queues, devices, _say)
+        for model in preload
+    ]
+    return pools_for(queues, concurrency, devices, preload=questions)
+
+
+def _installed(names: str) -> list[str]:
+    """The queues to serve. A group means those of its queues that this install can."""
+    listed = [name.strip() for name in names.split(",")]
+    for name in listed:
+        needed = [extra_of(queue) for queue in expand([name])]
+        if not any(map(extras.is_installed, needed)):
+            extras.require(needed[0])
+    return [queue for queue in expand(listed) if extras.is_installed(extra_of(queue))]
+
+
+def _announce(pools: list["Pool"], address: Address) -> None:
+    for pool in pools:
+        _say(f"Serving {pool.describe(address)}.")
+
+
+def _say(text: str) -> None:
+    click.echo(text, err=True)
 
 
 def _reachable(url: str | None) -> Address:

@@ -1,10 +1,11 @@
-"""The closing summary of a job."""
+"""Jobs and their results, in words."""
 
 from rich.filesize import decimal
 
+from shardmill.broker.figures import duration, figures_of
 from shardmill.broker.wording import some_of
-from shardmill.cli.progress import duration
-from shardmill.client import Estimate, Summary
+from shardmill.cli.progress import notices_of
+from shardmill.client import Estimate, JobStatus, Records, Summary
 
 
 def describe(summary: Summary, seconds: float) -> str:
@@ -13,8 +14,7 @@ def describe(summary: Summary, seconds: float) -> str:
     if summary.already_finished:
         headline = "Nothing to do: this job is finished already."
     rows = {
-        "records": f"{records.read:,} read, {records.succeeded:,} succeeded, "
-        f"{records.failed:,} failed",
+        "records": _account(records),
         **{
             name.replace("_", " "): f"{value:,}" if isinstance(value, int) else str(value)
             for name, value in summary.result.items()
@@ -36,6 +36,43 @@ def describe_estimate(estimate: Estimate) -> str:
         "output": decimal(estimate.output_bytes),
     }
     return "\n".join([f"Expected, from {estimate.sampled:,} of the records:", *_table(rows)])
+
+
+def describe_job(job: JobStatus) -> str:
+    is_live = job.state == "running"
+    rows = {
+        **{stage.name: figures_of(stage, is_live=is_live) for stage in job.stages if stage.measure},
+        "records": _account(job.records),
+        "output": job.output,
+    }
+    notes = [*notices_of(job, expects_worker=False), *job.failures, *filter(None, [job.error])]
+    return "\n".join([f"Job {job.id}: {job.job}, {job.state}.", *_table(rows), *notes])
+
+
+def describe_jobs(jobs: list[JobStatus]) -> str:
+    def cells(job: JobStatus) -> list[str]:
+        stage, records = job.stage, job.records
+        progress = stage.name + f" {stage.done / max(stage.total, 1):.0%}" * bool(stage.measure)
+        submitted = f"{job.submitted.astimezone():%Y-%m-%d %H:%M}" if job.submitted else ""
+        counts = [f"{records.succeeded:,}", f"{records.failed:,}"]
+        return [
+            job.id,
+            job.job,
+            job.state,
+            progress * (job.state != "done"),
+            *counts,
+            submitted,
+            job.output,
+        ]
+
+    header = ["ID", "JOB", "STATE", "STAGE", "SUCCEEDED", "FAILED", "SUBMITTED", "OUTPUT"]
+    rows = [header, *map(cells, jobs)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def _account(records: Records) -> str:
+    return f"{records.read:,} read, {records.succeeded:,} succeeded, {records.failed:,} failed"
 
 
 def _table(rows: dict[str, str]) -> list[str]:

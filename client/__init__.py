@@ -2,9 +2,11 @@
 
 from shardmill.broker.errors import (
     BrokerError,
+    JobCancelled,
     JobFailed,
     JobNotFound,
     NoWorker,
+    Overloaded,
     RecordFailed,
     ShardmillError,
     UsageError,
@@ -43,10 +45,14 @@ from shardmill.broker.specs import (
     Translate,
     TranslateRow,
 )
+from shardmill.client.async_client import AsyncClient
+from shardmill.client.async_job import AsyncJob
 from shardmill.client.client import Client
 from shardmill.client.job import Job
 
 __all__ = [
+    "AsyncClient",
+    "AsyncJob",
     "BrokerError",
     "Client",
     "Encode",
@@ -59,12 +65,14 @@ __all__ = [
     "Generate",
     "GenerateRow",
     "Job",
+    "JobCancelled",
     "JobFailed",
     "JobNotFound",
     "JobStatus",
     "Ner",
     "NerRow",
     "NoWorker",
+    "Overloaded",
     "Parse",
     "ParseRow",
     "Qa",

@@ -1,75 +1,113 @@
-"""What a client and its jobs share: the broker, and the local cluster if there is one."""
+"""What a client and its jobs share: the ledger, and the local cluster if there is one."""
 
-import time
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+import json
+from hashlib import sha256
+from secrets import token_hex
+from typing import TYPE_CHECKING, Self
 
 from shardmill.broker import extras
 from shardmill.broker.address import Address
-from shardmill.broker.errors import NoWorker, WaitTimeout
-from shardmill.broker.jobs import JobStatus
-from shardmill.broker.ledger import Ledger
-from shardmill.broker.questions import Answer, Question, Questions
-from shardmill.broker.queues import extra_of, how_to_serve
+from shardmill.broker.errors import JobNotFound, UsageError
+from shardmill.broker.jobs import PLAN, JobStatus, Request, control_stage
+from shardmill.broker.link import AsyncLink, BlockingLink, Link
+from shardmill.broker.queues import extra_of
+from shardmill.broker.settings import DeviceChoice, Settings
 from shardmill.broker.specs import Spec
+from shardmill.broker.status import Overview, read_overview
 
 if TYPE_CHECKING:
     from shardmill.workers.local import LocalCluster
 
-_PATIENCE_SECONDS = 5  # For a worker to show itself.
-
 
 class Connection:
-    def __init__(self, address: Address, cluster: "LocalCluster | None" = None) -> None:
-        self.ledger, self._cluster = Ledger(address), cluster
-        self._questions = Questions(self.ledger)
+    def __init__(self, link: Link, cluster: "LocalCluster | None" = None) -> None:
+        self.link, self.cluster = link, cluster
+        self.lease_seconds = Settings.load().lease_seconds
+
+    @classmethod
+    def local(
+        cls, link: type[AsyncLink | BlockingLink], workers: int | None, device: DeviceChoice | None
+    ) -> Self:
+        if workers is not None and workers < 1:
+            raise UsageError("A local cluster needs at least one worker.")
+        extras.require("worker")
+        from shardmill.workers.local import LocalCluster
+
+        cluster = LocalCluster(workers, device)
+        return cls(link(Address(cluster.url)), cluster)
 
     def prepare_for(self, spec: Spec) -> None:
-        if self._cluster:
+        if self.cluster:
             extras.require(extra_of(spec.queue))
-            self._cluster.serve(spec)
+            self.cluster.serve(spec)
 
-    def status(self, job_id: str) -> JobStatus:
-        if self._cluster:
-            self._cluster.check()
-        return self.ledger.status(job_id)
+    async def submit(self, request: Request, key: str | None = None) -> str:
+        """Start a job and return its id, or else that of its key or of the same one, if it runs."""
+        stages = json.dumps([control_stage(PLAN, request.spec).model_dump()])
+        arguments = {"job": request.job, "output": request.output, "stages": stages}
+        arguments |= {"request": request.model_dump_json()}
+        job_id, decision = token_hex(6), dict[str, str]()
+        while True:
+            found: str = await self.link.call(
+                "job/submit", job_id, key=_hashed(key), **arguments, **decision
+            )
+            if found in (job_id, decision.get("joining")):
+                return found
+            if request.is_same_job(await self.request(found)):
+                decision = {"joining": found}
+            elif found == await self.job_with(key):
+                raise UsageError(
+                    f"This key belongs to job {found}, which is another. Give a new one."
+                )
+            elif request.overwrite:
+                decision = {"replacing": found}
+            else:
+                raise UsageError(
+                    f"Another job, {found}, is writing to {request.output}. "
+                    "Choose another output folder, or replace that job with --overwrite."
+                )
 
-    def slots_of(self, queue: str) -> int:
-        """How many units of this queue can run at once. Waits for a worker that is starting."""
-        started = time.monotonic()
-        while not (slots := self.ledger.slots().get(queue)):
-            self._check(queue, started, None)
-            time.sleep(0.02)
-        return slots
-
-    def ask(
-        self,
-        queue: str,
-        questions: Sequence[Question],
-        kind: type[Answer],
-        timeout: float | None = None,
-    ) -> list[Answer]:
-        if self._cluster:
-            self._cluster.check()
-        started = time.monotonic()
-        return self._questions.ask(
-            queue, questions, kind, lambda: self._check(queue, started, timeout)
+    async def job_with(self, key: str | None) -> str | None:
+        return (
+            None
+            if key is None
+            else (await self.link.call("job/look_up", key=_hashed(key)))[0] or None
         )
 
-    def close(self) -> None:
-        try:
-            self.ledger.close()
-        finally:
-            if self._cluster:
-                self._cluster.close()
+    async def request(self, job_id: str) -> Request:
+        stored = (await self.link.call("job/look_up", job_id))[1] if job_id.isalnum() else None
+        if stored is None:
+            raise self._not_found(job_id)
+        return Request.model_validate_json(stored)
 
-    def _check(self, queue: str, started: float, timeout: float | None) -> None:
-        waited = time.monotonic() - started
-        if timeout is not None and waited >= timeout:
-            raise WaitTimeout(f"No answer came within {timeout:g} s.")
-        if self._cluster:
-            self._cluster.check()
-        elif waited > _PATIENCE_SECONDS and queue not in self.ledger.slots():
-            raise NoWorker(
-                f"No worker serves the {queue} queue. Start one with: {how_to_serve(queue)}"
-            )
+    async def status(self, job_id: str) -> JobStatus:
+        if not (jobs := (await self.overview(ids=[job_id])).jobs):
+            raise self._not_found(job_id)
+        return jobs[0]
+
+    async def slots_of(self, queue: str) -> int:
+        """How many of its units the live workers can run at once."""
+        return (await self.overview(ids=[])).slots[queue]
+
+    async def overview(self, **which: object) -> Overview:
+        """Of the jobs with these `ids`, or else of the running ones and the `latest` others."""
+        if self.cluster:
+            self.cluster.check()
+        return read_overview(await self.link.call("job/read", **which))
+
+    async def close(self) -> None:
+        try:
+            await self.link.close()
+        finally:
+            if self.cluster:
+                self.cluster.close()
+
+    def _not_found(self, job_id: str) -> JobNotFound:
+        return JobNotFound(
+            f"The broker at {self.link.address} does not know job {job_id}. "
+            "If it lost its data, submit the job again to resume it."
+        )
+
+
+def _hashed(key: str | None) -> str | None:
+    return None if key is None else sha256(key.encode(errors="surrogatepass")).hexdigest()

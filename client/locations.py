@@ -2,13 +2,19 @@
 
 import glob
 import os
+import re
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from shardmill.broker.errors import UsageError
 from shardmill.broker.wording import printable
 
 Location = str | os.PathLike[str]
+
+_CREDENTIAL = re.compile(
+    r"://[^/@:]*:(?!\d+/|:)[^@]*@|https?://[^/@]+@"
+    r"|[?&][\w-]*(?:sig|signature|token|secret|password|credential|key)=",
+    re.IGNORECASE,
+)
 
 
 def absolute(location: Location) -> str:
@@ -19,8 +25,10 @@ def absolute(location: Location) -> str:
     if name.startswith("nltk:"):
         return name.rstrip("/")
     if "://" in name:
-        if urlsplit(name).password:
-            raise UsageError("A URL holds a password. Give the workers their own credentials.")
+        if _CREDENTIAL.search(name):  # It would show in manifests, row ids and messages.
+            raise UsageError(
+                "A URL holds a password or a token. Give the workers their own credentials."
+            )
         return name.rstrip("/")
     path = os.path.normpath(Path(name).expanduser().absolute())
     if path != printable(path):

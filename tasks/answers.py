@@ -1,5 +1,10 @@
-"""Which function answers which of a client's questions."""
+"""Answer the questions that a worker has taken."""
 
+from collections.abc import Iterator, Mapping
+from threading import Event
+
+from shardmill.broker.errors import JobFailed, ShardmillError
+from shardmill.broker.inbox import Inbox
 from shardmill.broker.jobs import Message
 from shardmill.broker.questions import (
     ErrorsQuestion,
@@ -7,19 +12,52 @@ from shardmill.broker.questions import (
     Question,
     RowsQuestion,
     RunQuestion,
+    UploadQuestion,
 )
+from shardmill.tasks.failures import as_failure
+from shardmill.tasks.heartbeat import heartbeat
+from shardmill.tasks.pulse import listening
 from shardmill.tasks.rows.estimate import measure
-from shardmill.tasks.rows.inline import run_inline
+from shardmill.tasks.rows.inline import lane_of
 from shardmill.tasks.rows.paging import page_of_errors, page_of_rows
+from shardmill.tasks.starting import store_upload
 
 
-def answer(question: Question) -> Message:
-    match question:
-        case RowsQuestion():
-            return page_of_rows(question)
-        case ErrorsQuestion():
-            return page_of_errors(question)
+def answer_all(inbox: Inbox, questions: Mapping[str, Question]) -> bool:
+    """One question, or several of one lane. The work stops once nobody waits for it."""
+    names, unanswered, is_given_up = list(questions), set(questions), Event()
+
+    def renew() -> None:
+        if not inbox.renew(names):
+            is_given_up.set()
+
+    def go_on(share: float) -> None:
+        if is_given_up.is_set():
+            raise JobFailed("Nobody waits for the answer.")
+
+    try:
+        with heartbeat(renew), listening(go_on):
+            for number, answer in _answers(list(questions.values())):
+                inbox.answer(names[number], answer)
+                unanswered.remove(names[number])
+    except Exception as error:
+        failure = as_failure(error, "The request")
+        for name in unanswered:
+            inbox.answer(name, failure)
+    return not unanswered
+
+
+def _answers(questions: list[Question]) -> Iterator[tuple[int, Message | ShardmillError]]:
+    match question := questions[0]:
         case RunQuestion():
-            return run_inline(question)
+            contents = [each.content for each in questions if isinstance(each, RunQuestion)]
+            yield from lane_of(question).answers(contents)
+        case RowsQuestion():
+            yield 0, page_of_rows(question)
+        case ErrorsQuestion():
+            yield 0, page_of_errors(question)
         case EstimateQuestion():
-            return measure(question)
+            yield 0, measure(question)
+        case UploadQuestion():
+            store_upload(question)
+            yield 0, Message()

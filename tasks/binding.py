@@ -1,49 +1,58 @@
 """Ties the work to Celery and the ledger: claim a unit, keep its lease, run it, report."""
 
 import logging
-import socket
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import lru_cache
+from typing import Any
 
 from celery import Celery
 
 from shardmill.broker.app import ANSWER, RUN_UNIT
 from shardmill.broker.errors import BrokerError, JobFailed, ShardmillError
+from shardmill.broker.inbox import Inbox
 from shardmill.broker.jobs import FINISH, PLAN, Request, UnitId, control_stage
 from shardmill.broker.ledger import Lease, Ledger
-from shardmill.broker.questions import Questions
-from shardmill.tasks import answers, spool, survey
+from shardmill.tasks import spool, survey
+from shardmill.tasks.answers import answer_all
 from shardmill.tasks.documents import Manifest
+from shardmill.tasks.failures import as_failure
 from shardmill.tasks.finishing import finish_job, open_job, summary_of
 from shardmill.tasks.folder import OutputFolder, work_file
 from shardmill.tasks.heartbeat import heartbeat
 from shardmill.tasks.kinds import kind_of
 from shardmill.tasks.starting import start_job
+from shardmill.tasks.turns import TURNS
 from shardmill.tasks.unit import Job, Unit
 
 log = logging.getLogger(__name__)
 
+_FLOWER_SECONDS = 1
+
 
 def bind(app: Celery, ledger: Ledger) -> None:
     """Register the tasks."""
-    questions = Questions(ledger)
+    inbox = Inbox(ledger)
 
     # Celery logs what a task `throws` without a traceback: the user gets the message.
-    @app.task(name=RUN_UNIT, shared=False, lazy=False, throws=(ShardmillError,))
-    def run_unit(job: str, stage: int, number: int) -> str:
-        lease = ledger.claim(UnitId(job, stage, number))
-        return _Attempt(ledger, lease).run() if lease else "not needed"
+    @app.task(name=RUN_UNIT, bind=True, shared=False, lazy=False, throws=(ShardmillError,))
+    def run_unit(task: Any, job: str, stage: int, number: int) -> str:
+        if not (lease := ledger.claim(UnitId(job, stage, number))):
+            return "not needed"
+        attempt, uuid, hostname = _Attempt(ledger, lease), task.request.id, task.request.hostname
+
+        def show_in_flower() -> None:
+            with suppress(Exception), app.events.default_dispatcher(hostname) as events:
+                events.send("task-progress", uuid=uuid, result=attempt.describe())
+
+        with heartbeat(show_in_flower, _FLOWER_SECONDS):
+            return attempt.run(TURNS.taken(0))
 
     @app.task(name=ANSWER, shared=False, lazy=False)
     def answer(question: str) -> str:
-        if (asked := questions.take(question)) is None:
-            return "not needed"
-        try:
-            with heartbeat(lambda: questions.renew(question)):
-                questions.answer(question, answers.answer(asked))
-        except Exception as error:
-            questions.answer(question, _as_failure(error, "The request", advice=""))
-            return "failed"
-        return "done"
+        with TURNS.taken(0):
+            if not (questions := inbox.take(question)):
+                return "not needed"
+            return "done" if answer_all(inbox, questions) else "failed"
 
 
 class _LeaseLost(ShardmillError):
@@ -55,11 +64,14 @@ class _Attempt:
 
     def __init__(self, ledger: Ledger, lease: Lease) -> None:
         self._ledger, self._lease = ledger, lease
-        self._done, self._is_held = 0, True
+        self._done, self._total, self._is_held = 0, 0, True
 
-    def run(self) -> str:
+    def describe(self) -> str:
+        return f"{self._done / self._total:.0%}" if self._total else "running"
+
+    def run(self, turn: AbstractContextManager[None]) -> str:
         try:
-            with heartbeat(self._renew):
+            with heartbeat(self._renew), turn:
                 self._work()
         except _LeaseLost:
             return "given up"
@@ -67,10 +79,11 @@ class _Attempt:
             raise  # The lease will end, and the unit will run again.
         except Exception as error:
             advice = " Once that is put right, run the job again to resume it."
-            failure = _as_failure(error, f"The {self._lease.stage.name} stage", advice)
+            failure = as_failure(error, f"The {self._lease.stage.name} stage", advice)
             if self._ledger.fail(self._lease, failure):
                 log.warning("Job %s failed: %s", self._lease.unit.job, failure)
-            raise failure from None
+            # Flower shows this, and the failure's own words may quote a record.
+            raise JobFailed(f"Job {self._lease.unit.job} failed. Its status says why.") from None
         return "done"
 
     def progress(self, done: int) -> None:
@@ -122,6 +135,8 @@ class _Attempt:
         plan, folder = job.plan, job.folder
         stage, number = self._lease.stage.name, self._lease.unit.number
         is_reading = stage == plan.stages[0].name
+        if is_reading or self._lease.stage.units == 1:
+            self._total = plan.shards[number].size if is_reading else self._lease.stage.total
         is_streamed = is_reading and plan.shards[number].how == "stream"
         if is_streamed and number == plan.streams[plan.shards[number].file][-1]:
             self._feed(job, plan.shards[number].file)
@@ -148,7 +163,7 @@ class _Attempt:
             self.progress(0)
             through = min(number, numbers[-1] - 1)
             if lease := self._ledger.feed(self._lease, numbers[0], through, ahead):
-                _Attempt(self._ledger, lease).run()
+                _Attempt(self._ledger, lease).run(nullcontext())  # Within this unit's turn.
 
         if file in job.index.bad_files:
             hand_over(numbers[-1])
@@ -164,16 +179,3 @@ def _request_of(ledger: Ledger, job_id: str) -> Request:
 @lru_cache(maxsize=8)
 def _job_of(output: str, job_id: str) -> Job:
     return open_job(OutputFolder(output, run=job_id))
-
-
-def _as_failure(error: Exception, what: str, advice: str) -> ShardmillError:
-    if isinstance(error, ShardmillError):
-        return error
-    if isinstance(error, MemoryError):
-        cause = "it ran out of memory"
-    elif isinstance(error, OSError) and error.strerror:
-        cause = f"{error.strerror}: {error.filename}" if error.filename else error.strerror
-    else:
-        log.error("%s failed.", what, exc_info=error)
-        cause = " ".join(f"{type(error).__name__}: {error}".split())
-    return JobFailed(f"{what} failed on the host {socket.gethostname()} ({cause}).{advice}")

@@ -9,7 +9,7 @@ from typing import Literal
 from pydantic import JsonValue
 
 from shardmill.broker.jobs import Message, Records, Stage
-from shardmill.broker.specs import SPECS, Spec
+from shardmill.broker.specs import Spec, parse_spec
 from shardmill.tasks.corpus.files import File
 from shardmill.tasks.corpus.shards import Shard, streams
 
@@ -32,7 +32,7 @@ class Fingerprint(Message):
 
     @cached_property
     def parsed_spec(self) -> Spec:
-        return SPECS[self.job].model_validate(self.spec)
+        return parse_spec(self.job, self.spec)
 
     def changes_since(self, earlier: "Fingerprint", *, ignoring: str = "") -> Iterator[str]:
         if self.job != earlier.job:
@@ -105,6 +105,13 @@ class Receipt(Message):
     warnings: list[str]
 
 
+class Units(Message):
+    """A job's shards, and the receipts of those that are done."""
+
+    shards: list[Shard]
+    receipts: dict[int, Receipt]
+
+
 class Manifest(Fingerprint):
     settings: dict[str, JsonValue]
     files: list[str]
@@ -116,6 +123,8 @@ class Manifest(Fingerprint):
     #: For each stage, the time of all its units together.
     seconds: dict[str, float]
     versions: dict[str, str]
+    #: Of a record job with failed records, so that a retry can keep the other units.
+    units: Units | None = None
 
 
 def _shown(value: object) -> str:

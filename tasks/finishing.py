@@ -13,7 +13,7 @@ from shardmill.broker.errors import JobFailed
 from shardmill.broker.jobs import Records, Summary
 from shardmill.broker.wording import some_of
 from shardmill.tasks.corpus.records import id_from
-from shardmill.tasks.documents import Fingerprint, Manifest, Plan, Receipt
+from shardmill.tasks.documents import Fingerprint, Manifest, Plan, Receipt, Units
 from shardmill.tasks.folder import ERRORS, MANIFEST, PLAN, OutputFolder, work_file
 from shardmill.tasks.kinds import kind_of
 from shardmill.tasks.planning import corpus_of
@@ -34,8 +34,14 @@ def finish_job(folder: OutputFolder, started: datetime) -> Manifest:
         manifest = _close_accounts(open_job(folder))
         folder.store(MANIFEST, manifest, indent=2)
     if folder.is_ours():
+        tidy(folder, manifest)
         folder.remove_work()
     return manifest
+
+
+def tidy(folder: OutputFolder, manifest: Manifest) -> None:
+    """The records that a client sent stay only while a retry may need them."""
+    folder.remove_uploads(keep={file.path for file in manifest.inputs if manifest.records.failed})
 
 
 def manifest_of(folder: OutputFolder, started: datetime) -> Manifest | None:
@@ -87,17 +93,20 @@ def _close_accounts(job: Job) -> Manifest:
     warnings = [
         text for stage in receipts.values() for receipt in stage for text in receipt.warnings
     ]
+    records = sum((receipt.records for receipt in reading), Records())
+    units = Units(shards=plan.shards, receipts=dict(enumerate(reading)))
     return Manifest(
         **{name: getattr(plan, name) for name in Fingerprint.model_fields},
         settings=plan.settings,
         files=files,
-        records=sum((receipt.records for receipt in reading), Records()),
+        records=records,
         result=kind.result(last),
         warnings=plan.warnings + warnings,
         started=plan.started,
         finished=datetime.now(UTC),
         seconds={name: round(sum(r.seconds for r in stage), 3) for name, stage in receipts.items()},
         versions={name: version(name) for name in ("shardmill", *kind.libraries)},
+        units=units if records.failed and len(plan.stages) == 1 else None,
     )
 
 

@@ -6,12 +6,13 @@ OUT/_work/plan.json
 OUT/_work/model           the job's tokenizer, so that every worker has the same
 OUT/_work/count-7.done    a unit's receipt, beside the files that it made
 OUT/_work/.3fa9c1         a staged file, which gets its real name when it is complete
+OUT/.records/             the records that a client sent in place of files
 """
 
 import os
 import posixpath
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Container, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import PurePosixPath
 from secrets import token_hex
 from typing import BinaryIO, TypeVar, cast
@@ -19,7 +20,8 @@ from typing import BinaryIO, TypeVar, cast
 from pydantic import BaseModel
 
 from shardmill.broker.errors import JobFailed
-from shardmill.tasks.storage import is_local, locate
+from shardmill.broker.questions import UPLOADS
+from shardmill.tasks.storage import confine, is_local, locate
 
 WORK = "_work"
 OWNER = f"{WORK}/owner"
@@ -89,18 +91,20 @@ class OutputFolder:
         with self.create(name) as file:
             file.write(content)
 
-    @contextmanager
-    def create(self, name: str) -> Iterator[BinaryIO]:
+    def create(self, name: str) -> AbstractContextManager[BinaryIO]:
         """Write a file that appears whole or not at all, and only while this run is the owner."""
-        staged = self._path(f"{WORK}/.{token_hex(8)}")
+        return self._staged(name, WORK, (lambda: None) if name == OWNER else self.check_owner)
+
+    @contextmanager
+    def _staged(self, name: str, within: str, check: Callable[[], None]) -> Iterator[BinaryIO]:
+        staged = self._path(f"{within}/.{token_hex(8)}")
         try:
             with self._fs.open(staged, "wb") as file:
                 yield file
                 if is_local(self._fs):  # Else a power cut could leave the name without the content.
                     file.flush()
                     os.fsync(file.fileno())
-            if name != OWNER:
-                self.check_owner()
+            check()
             if is_local(self._fs):
                 self._fs.mv(staged, self._path(name))
             else:  # There, `mv` would take a name with brackets for a glob.
@@ -139,6 +143,21 @@ class OutputFolder:
         names = {f"{WORK}/{name}" for name in self.names(WORK)} - {OWNER, PLAN}
         return sorted(names, key=lambda name: not name.endswith(".done"))
 
+    def store_upload(self, name: str, content: bytes) -> None:
+        """No run owns the folder yet. The name tells the content, so any whole file is right."""
+        if not self._fs.async_impl:
+            self._fs.makedirs(self._path(UPLOADS), exist_ok=True)
+        with self._staged(name, UPLOADS, lambda: None) as file:
+            file.write(content)
+
+    def remove_uploads(self, keep: Container[str]) -> None:
+        with suppress(OSError):
+            for name in self.names(UPLOADS):
+                if f"{self.url}/{UPLOADS}/{name}" not in keep:
+                    self._fs.rm_file(self._path(f"{UPLOADS}/{name}"))
+            if not self._fs.async_impl:
+                self._fs.rmdir(self._path(UPLOADS))
+
     def remove_work(self) -> None:
         self.remove([*self.work_files(), PLAN])
         with suppress(OSError):  # A stale unit may be staging a file. It will find no owner.
@@ -148,4 +167,5 @@ class OutputFolder:
                 self._fs.rmdir(self._path(WORK))
 
     def _path(self, name: str) -> str:
+        confine(posixpath.join(self.url, name))  # A link in the folder may lead out of it.
         return posixpath.join(self._root, name)

@@ -10,11 +10,11 @@ _SECONDS = 0.25  # Far more often than a lease needs: a beat also carries the pr
 
 
 @contextmanager
-def heartbeat(beat: Callable[[], object]) -> Iterator[None]:
+def heartbeat(beat: Callable[[], object], seconds: float = _SECONDS) -> Iterator[None]:
     stop = Event()
 
     def keep_beating() -> None:
-        while not stop.wait(_SECONDS):
+        while not stop.wait(seconds):
             with suppress(BrokerError):
                 beat()
 

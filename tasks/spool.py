@@ -34,22 +34,22 @@ def split(
     file: int, plan: Plan, corpus: Corpus, folder: OutputFolder, hand_over: Callable[[int], None]
 ) -> None:
     """Spool a file's shards. `hand_over` hears the number of each one that is ready."""
-    stage, numbers = plan.stages[0].name, deque(plan.streams[file])
-    frames_cut = 0
-    while numbers and folder.has(cut := work_file(stage, numbers[0], "cut")):
-        frames_cut += int(folder.read(cut))
-        hand_over(numbers.popleft())
-    if not numbers:
-        return
+    stage, numbers = plan.stages[0].name, plan.streams[file]
     with corpus.open(file) as source:
-        frames = corpus.chosen(file, corpus.frames(source))
-        deque(islice(frames, frames_cut), maxlen=0)  # Now the position is where it was then.
+        frames, behind = corpus.chosen(file, corpus.frames(source)), 0
         for number in numbers:
-            end = inf if number == numbers[-1] else plan.shards[number].end
-            with folder.create(work_file(stage, number, "spool")) as spool:
-                count = _write(frames, source, end, spool)
-                corpus.files[file].check_unchanged()
-            folder.write(work_file(stage, number, "cut"), b"%d" % count)
+            cut, spooled, done = (work_file(stage, number, k) for k in ("cut", "spool", "done"))
+            count = int(folder.read(cut)) if folder.has(cut) else None
+            if count is not None and (folder.has(spooled) or folder.has(done)):
+                behind += count
+            else:
+                deque(islice(frames, behind), maxlen=0)  # Now the position is where it was then.
+                is_open = count is None and number != numbers[-1]
+                end = plan.shards[number].end if is_open else inf
+                with folder.create(spooled) as spool:
+                    count, behind = _write(islice(frames, count), source, end, spool), 0
+                    corpus.files[file].check_unchanged()
+                folder.write(cut, b"%d" % count)
             hand_over(number)
 
 

@@ -1,17 +1,21 @@
 """A job's first unit: decide between starting, resuming, refusing and doing nothing."""
 
+import re
 from collections.abc import Callable
 
 from pydantic import ValidationError
 
 from shardmill.broker.errors import UsageError
 from shardmill.broker.jobs import Request
+from shardmill.broker.questions import UPLOADS, UploadQuestion
 from shardmill.broker.wording import some_of
 from shardmill.tasks import survey
 from shardmill.tasks.documents import Manifest, Plan
+from shardmill.tasks.finishing import tidy
 from shardmill.tasks.folder import ERRORS, MANIFEST, MODEL, OWNER, PLAN, REPORT, WORK, OutputFolder
 from shardmill.tasks.kinds import Notify, kind_of
 from shardmill.tasks.planning import Draft, draft_plan
+from shardmill.tasks.retrying import plan_retry, reopen, with_mended_files, withdraw_result
 from shardmill.tasks.storage import real_path
 
 _CHOOSE_ANOTHER = "Give a new or an empty folder as the output."
@@ -33,7 +37,18 @@ def start_job(
         confirm()
         folder.take_over()
         return _begin(draft, _files_of(earlier) + [REPORT] * folder.has_our_report(), folder)
-    _check_same(draft.plan, earlier, folder)
+    is_retry = request.retry and (isinstance(earlier, Plan) or earlier.records.failed > 0)
+    _check_same(draft.plan, with_mended_files(earlier, draft.plan) if is_retry else earlier, folder)
+    if is_retry:
+        plan, receipts = plan_retry(earlier, draft.plan, folder)
+        confirm()
+        folder.take_over()
+        reopen(plan, receipts, folder)
+        _store(plan, draft.preparation.content, folder)
+        withdraw_result(folder)
+        return plan
+    if isinstance(earlier, Manifest):
+        tidy(folder, earlier)
     if isinstance(earlier, Manifest) and not folder.has(OWNER):
         return earlier
     confirm()
@@ -42,6 +57,15 @@ def start_job(
         folder.remove_work()
         return earlier
     return _resume(earlier, draft, folder)
+
+
+def store_upload(question: UploadQuestion) -> None:
+    folder = OutputFolder(question.output, run="")
+    if not re.fullmatch(rf"{re.escape(UPLOADS)}/[\w-]+\.jsonl", question.file):
+        raise UsageError(f"{question.file} is no name for records.")
+    if question.file.startswith(f"{UPLOADS}/{0:08}"):
+        _earlier_job(folder)  # Write nothing into a folder that holds something else.
+    folder.store_upload(question.file, question.lines.encode())
 
 
 def _begin(draft: Draft, old_files: list[str], folder: OutputFolder) -> Plan:
@@ -122,6 +146,9 @@ def _check_same(plan: Plan, earlier: Plan | Manifest, folder: OutputFolder) -> N
         changes += [f"{name} is missing" for name in earlier.files if name not in present]
     if changes:
         state = "a finished" if isinstance(earlier, Manifest) else "an unfinished"
+        ours = {file.path for file in earlier.inputs}
+        if any(f"/{UPLOADS}/" in file.path for file in plan.inputs):
+            folder.remove_uploads(keep=ours)
         raise UsageError(
             f"{folder.url} holds {state} job, but {some_of(changes, '; ')}. "
             "Choose another output folder, or replace that job with --overwrite."

@@ -1,6 +1,9 @@
 """From a path or a URL to its file system."""
 
 import os
+import re
+from pathlib import Path
+from urllib.parse import unquote
 
 from fsspec import AbstractFileSystem
 from fsspec.core import url_to_fs
@@ -14,6 +17,7 @@ _LOCAL = LocalFileSystem()
 
 def locate(url: str) -> tuple[AbstractFileSystem, str]:
     """The file system, and the path within it."""
+    confine(url)
     if url.startswith("nltk:"):
         extras.require("annotate")
         from shardmill.tasks.corpus.nltk_files import NltkFileSystem
@@ -29,6 +33,29 @@ def locate(url: str) -> tuple[AbstractFileSystem, str]:
     except (ImportError, ValueError) as error:
         raise UsageError(f"Cannot open {url} ({error}). Give a path or an fsspec URL.") from error
     return fs, path
+
+
+def confine(url: str | Path) -> None:
+    """Refuse what lies outside the worker's --root, once links and ".." are followed."""
+    if not (roots := os.environ.get("SHARDMILL_ROOT", "").splitlines()):
+        return
+    name = str(url)
+    is_url = "://" in name or name.startswith("nltk:")
+    # A server may resolve dots and escapes in its own way, and "::" chains a second URL.
+    is_odd = is_url and ("::" in name or ".." in re.split(r"[/\\]", unquote(name)))
+    place = f"{name if is_url else os.path.realpath(name)}/"
+    if is_odd or not any(place.startswith(real_path(root).rstrip("/") + "/") for root in roots):
+        raise UsageError(
+            f"{name} is outside what the workers may use, or links there. "
+            f"Give a place below {' or '.join(roots)}."
+        )
+
+
+def confine_folder(folder: Path) -> None:
+    """One that a library will read by itself, such as a model's."""
+    confine(folder)
+    for path in folder.rglob("*") if os.environ.get("SHARDMILL_ROOT") else ():
+        confine(path)
 
 
 def is_local(fs: AbstractFileSystem) -> bool:

@@ -16,6 +16,7 @@ from shardmill.tasks.corpus.reading import Corpus
 from shardmill.tasks.corpus.records import Failure, Frame, Record, id_from
 from shardmill.tasks.documents import Index, Plan, Receipt
 from shardmill.tasks.folder import INDEX, WORK, OutputFolder, work_file
+from shardmill.tasks.pulse import listening
 
 SpecT = TypeVar("SpecT", bound=Spec)
 Facts = dict[str, Any]
@@ -75,7 +76,7 @@ class Unit(Generic[SpecT]):
     def run(self, step: Callable[["Unit[SpecT]"], Facts]) -> Receipt:
         """Do the step, move its files to their names, and then write the receipt."""
         started = time.monotonic()
-        with self._open_files:
+        with self._open_files, listening(self.progress_in_batch):
             facts = step(self)
             if self.stage == self.plan.stages[-1].name and self.plan.replaces:
                 self.observer.confirm()

@@ -1,106 +1,117 @@
 """A worker as its user sees it: a supervisor that keeps its pools running and sweeps the ledger."""
 
 import gc
-import logging
-import multiprocessing
 import os
 import signal
 import socket
-import time
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import wait
-from multiprocessing.process import BaseProcess
 
 from shardmill.broker.address import Address
-from shardmill.broker.errors import BrokerError, ShardmillError
+from shardmill.broker.errors import BrokerError
 from shardmill.broker.ledger import SWEEP_SECONDS, Ledger
+from shardmill.broker.questions import RunQuestion
 from shardmill.broker.queues import CONTROL, GROUPS, control_of
-from shardmill.broker.specs import SPECS
+from shardmill.broker.specs import SPECS, parse_spec
+from shardmill.tasks.kinds import kind_on
 from shardmill.tasks.neural.device import Device
+from shardmill.workers import responder
 from shardmill.workers.capacity import default_slots
 from shardmill.workers.pool import Pool, run_pool
-
-log = logging.getLogger(__name__)
+from shardmill.workers.supervision import Forked, Supervised
 
 _CONTROL_SLOTS = 2  # So that one long plan holds up no other, and no page of rows.
-_MAX_CRASHES = 5  # In a row, of one pool, each within seconds of its start.
-_SETTLED_SECONDS = 10
 
 
 def pools_for(
-    queues: Sequence[str], concurrency: int | None, devices: Sequence[Device], job: str = ""
+    queues: Sequence[str],
+    concurrency: int | None,
+    devices: Sequence[Device],
+    job: str = "",
+    preload: Sequence[RunQuestion] = (),
 ) -> list[Pool]:
-    """The pools that serve these queues. They preload what all their jobs need, or one `job`."""
+    """The pools that serve these queues. They import what all their jobs need, or one `job`."""
+
+    def warming(own: Sequence[str]) -> list[RunQuestion]:
+        return [each for each in preload if parse_spec(each.job, each.parameters).queue in own]
+
     pools = []
     if cpu := [queue for queue in queues if queue in GROUPS["cpu"]]:
-        jobs = [SPECS[job]] if job else SPECS.values()
-        preload = [(queue, spec.job) for spec in jobs for queue in spec.queues if queue in cpu]
-        pools.append(Pool("cpu", cpu, concurrency or default_slots(), preload))
+        specs = [SPECS[job]] if job else SPECS.values()
+        jobs = [(queue, spec.job) for spec in specs for queue in spec.queues if queue in cpu]
+        pools.append(Pool("cpu", cpu, concurrency or default_slots(), jobs, warming(cpu)))
     if gpu := [queue for queue in queues if queue in GROUPS["gpu"]]:
-        pools += [Pool(f"gpu{n}", gpu, 1, device=device) for n, device in enumerate(devices)]
+        pools += [Pool(f"gpu{n}", gpu, 1, (), warming(gpu), each) for n, each in enumerate(devices)]
     control = [CONTROL, *map(control_of, queues)]
     return [*pools, Pool(CONTROL, control, _CONTROL_SLOTS, device=devices[0] if gpu else None)]
 
 
 class Node:
-    def __init__(self, address: Address, pools: Sequence[Pool]) -> None:
-        self._address, self._pools = address, pools
+    def __init__(
+        self, address: Address, pools: Sequence[Pool], others: Sequence[Supervised] = ()
+    ) -> None:
+        """It also keeps the `others` alive, and leaves it to the caller to stop them."""
+        self._address, self._pools, self._others = address, pools, others
+        self._ledger = Ledger(address)
+        self._processes: list[Forked] = []
         self._stop_requests = 0
 
     def run(self) -> None:
-        """Serve until SIGTERM or SIGINT. Running units may then end, unless a second one comes."""
-        self._supervised = [_Supervised(pool, self._address) for pool in self._pools]
-        gc.enable()
+        """Serve until SIGTERM or SIGINT. Running work may then end, unless a second one comes."""
         for stop in (signal.SIGINT, signal.SIGTERM):
             signal.signal(stop, self._stop)
-        ledger = Ledger(self._address)
-        name = f"{os.getpid()}@{socket.gethostname()}"
+        try:
+            self._start()
+            while not self._stop_requests:
+                for supervised in [*self._others, *self._processes]:
+                    supervised.keep_alive()
+                self._sweep()
+                wait([each.process.sentinel for each in self._processes], SWEEP_SECONDS)
+        finally:
+            self._drain()
+
+    def _start(self) -> None:
+        # The slots are the parallelism. Threads would only compete with them.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+        if any(pool.name == "cpu" for pool in self._pools):  # Else torch's spin while they wait.
+            os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+        for pool in sorted(self._pools, key=lambda pool: pool.name == "cpu"):
+            if pool.name == "cpu":  # Last, so that jobs are planned while it loads.
+                self._load_for(pool)
+                serve = partial(responder.run_process, pool.queues, self._address, os.getpid())
+                self._processes += [Forked("responder", serve) for _ in range(pool.slots)]
+            run = partial(run_pool, pool, self._address, os.getpid())
+            self._processes.append(Forked(f"{pool.name} pool", run))
+        gc.enable()
+
+    def _load_for(self, pool: Pool) -> None:
+        """Once, for all the processes that are then forked."""
+        for queue, job in pool.jobs:
+            self._sweep()
+            kind_on(queue, job).preload()
+        responder.warm(pool.preload)
+        gc.freeze()  # The collector then leaves the shared pages alone, and is quick.
+        gc.enable()
+
+    def _sweep(self) -> None:
         slots: Counter[str] = Counter()
         for pool in self._pools:
             slots.update(dict.fromkeys(pool.queues, pool.slots))
-        try:
-            while not self._stop_requests:
-                for supervised in self._supervised:
-                    supervised.keep_alive()
-                with suppress(BrokerError):  # The pools report it, and reconnect.
-                    ledger.sweep(name, slots)
-                wait([each.process.sentinel for each in self._supervised], SWEEP_SECONDS)
-        finally:
-            for supervised in self._supervised:
-                supervised.process.terminate()
-            for supervised in self._supervised:
-                supervised.process.join()
+        with suppress(BrokerError):  # The pools report it, and reconnect.
+            self._ledger.sweep(f"{os.getpid()}@{socket.gethostname()}", slots)
+
+    def _drain(self) -> None:
+        for each in self._processes:
+            each.process.terminate()
+        for each in self._processes:
+            each.process.join()
 
     def _stop(self, signal_number: int, frame: object) -> None:
         self._stop_requests += 1
         if self._stop_requests > 1:
-            for supervised in self._supervised:
-                supervised.process.kill()
-
-
-class _Supervised:
-    def __init__(self, pool: Pool, address: Address) -> None:
-        self._pool, self._address = pool, address
-        self._crashes = 0
-        self._start()
-
-    def keep_alive(self) -> None:
-        if self.process.is_alive():
-            return
-        name, status = self._pool.name, self.process.exitcode
-        was_quick = time.monotonic() - self._started < _SETTLED_SECONDS
-        self._crashes = self._crashes + 1 if was_quick and status and status > 0 else 0
-        if self._crashes >= _MAX_CRASHES:
-            raise ShardmillError(f"The {name} pool fails whenever it starts. Its log says why.")
-        log.warning("The %s pool ended with status %s. Starting it again.", name, status)
-        self._start()
-
-    def _start(self) -> None:
-        """Fork, so that the libraries are imported once. The supervisor has no threads."""
-        self._started = time.monotonic()
-        self.process: BaseProcess = multiprocessing.get_context("fork").Process(
-            target=run_pool, args=(self._pool, self._address, os.getpid())
-        )
-        self.process.start()
+            for each in self._processes:
+                each.process.kill()

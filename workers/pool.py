@@ -18,10 +18,11 @@ from redis import ConnectionError as RedisConnectionError
 from shardmill.broker.address import Address
 from shardmill.broker.app import create_app
 from shardmill.broker.ledger import Ledger
+from shardmill.broker.questions import RunQuestion
 from shardmill.broker.queues import CONTROL, GROUPS
 from shardmill.tasks.binding import bind
-from shardmill.tasks.kinds import kind_on
 from shardmill.tasks.neural.device import Device
+from shardmill.workers import responder
 
 _SLOT_START_SECONDS = 120  # A spawned slot imports everything anew, perhaps from a slow disk.
 
@@ -30,8 +31,10 @@ class Pool(NamedTuple):
     name: str
     queues: list[str]
     slots: int
-    #: The queues and jobs whose libraries it loads before it forks its slots.
-    preload: Sequence[tuple[str, str]] = ()
+    #: The queues and jobs whose libraries are imported before it is forked.
+    jobs: Sequence[tuple[str, str]] = ()
+    #: Requests that load the models which should be ready.
+    preload: Sequence[RunQuestion] = ()
     #: What it runs transformers on. For the control pool, what it plans their jobs for.
     device: Device | None = None
 
@@ -53,24 +56,22 @@ class SlotLoader(AppLoader):
         bind(self.app, Ledger(Address.resolve()))
 
     def on_worker_process_init(self) -> None:
-        if self.app.conf.worker_pool_start_method == "spawn":
+        if slot := self.app.conf.get("device_slot"):
             import_module("shardmill.tasks.neural.model")  # While the job is being planned.
+            preload = list(map(RunQuestion.model_validate_json, slot["preload"]))
+            stop = responder.start_threads(slot["queues"], Address.resolve(), preload)
+            signals.worker_process_shutdown.connect(lambda **details: stop(), weak=False)
 
 
 def run_pool(pool: Pool, address: Address, supervisor: int) -> None:
     """Serve until told to stop, or until the process `supervisor` is gone."""
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.SIG_DFL)
-    # The slots are the parallelism. Threads would only compete with them.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
     os.environ["SHARDMILL_BROKER_URL"] = address.url
     os.environ.update(pool.device.environment() if pool.device else {})
     warnings.simplefilter("ignore", SecurityWarning)  # About root and pickle, which we refuse.
     _survive_broker_restarts()
 
-    for queue, job in pool.preload:
-        kind_on(queue, job).preload()
     gc.freeze()  # The collector then leaves the shared pages alone, and is quick in every slot.
     gc.enable()
 
@@ -83,8 +84,10 @@ def run_pool(pool: Pool, address: Address, supervisor: int) -> None:
 
     signals.worker_ready.connect(on_ready, weak=False)
     celery: Any = create_app(address, loader=f"{__name__}:SlotLoader")
-    # CUDA and Metal do not survive a fork.
-    celery.conf.worker_pool_start_method = "spawn" if pool.runs_transformers else "fork"
+    if pool.runs_transformers:  # CUDA and Metal do not survive a fork.
+        celery.conf.worker_pool_start_method = "spawn"
+        preload = [question.model_dump_json() for question in pool.preload]
+        celery.conf.device_slot = {"queues": pool.queues, "preload": preload}
     celery.conf.worker_proc_alive_timeout = _SLOT_START_SECONDS
     celery.Worker(
         hostname=f"{pool.name}-{supervisor}@{socket.gethostname()}",

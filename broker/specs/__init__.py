@@ -1,5 +1,10 @@
 """What a job is asked to do. Client calls, validation, options and `--help` all come from here."""
 
+from collections.abc import Mapping
+
+from pydantic import ValidationError
+
+from shardmill.broker.errors import JobFailed
 from shardmill.broker.specs.annotate import (
     Entity,
     Freq,
@@ -37,6 +42,18 @@ from shardmill.broker.specs.train_bpe import END_OF_WORD, TrainBpe
 _ON_CPUS: list[type[Spec]] = [TrainBpe, Encode, Tag, Ner, Freq, Summarize, Parse]
 _ON_GPUS: list[type[Spec]] = [Generate, Qa, Sentiment, Translate, Transcribe]
 SPECS = {spec.job: spec for spec in _ON_CPUS + _ON_GPUS}
+
+
+def parse_spec(job: str, parameters: Mapping[str, object]) -> Spec:
+    """One that another process has sent or stored."""
+    try:
+        return SPECS[job].model_validate(parameters)
+    except (KeyError, ValidationError):
+        raise JobFailed(
+            f"This {job} job comes from another version of Shardmill. "
+            "Give clients and workers the same."
+        ) from None
+
 
 __all__ = [
     "END_OF_WORD",
@@ -76,4 +93,5 @@ __all__ = [
     "WithFilters",
     "WithModel",
     "WithTransformer",
+    "parse_spec",
 ]

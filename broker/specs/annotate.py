@@ -48,6 +48,11 @@ _TOKEN_CLASSIFIER = "dslim/bert-base-NER"
 _SUMMARIZER = "facebook/bart-large-cnn"
 
 
+def _check_is_no_hub_name(spec: WithModel, option: str) -> None:
+    if spec.queue == "annotate" and "/" in spec.model and not spec.paths and spec.model[0] != "/":
+        raise ValueError(f"There is no folder {spec.model}. For a model on the hub, give {option}.")
+
+
 class Sentence(Value):
     start: int
     end: int
@@ -200,6 +205,11 @@ class Ner(WithTransformer, RecordSpec[NerRow]):
         is_neural = isinstance(given, dict) and given.get("engine") == "transformers"
         return {"model": _TOKEN_CLASSIFIER, **given} if is_neural else given
 
+    @model_validator(mode="after")
+    def _spacy_has_no_hub(self) -> Self:
+        _check_is_no_hub_name(self, "--engine transformers")
+        return self
+
     @property
     def queue(self) -> str:
         return "annotate" if self.engine == "spacy" else "classify"
@@ -271,6 +281,11 @@ class Summarize(WithTransformer, RecordSpec[SummarizeRow]):
     def _model_fits_the_method(cls, given: Any) -> Any:
         is_neural = isinstance(given, dict) and given.get("method") == "abstractive"
         return {"model": _SUMMARIZER, **given} if is_neural else given
+
+    @model_validator(mode="after")
+    def _spacy_has_no_hub(self) -> Self:
+        _check_is_no_hub_name(self, "--method abstractive")
+        return self
 
     @property
     def queue(self) -> str:

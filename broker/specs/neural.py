@@ -21,6 +21,11 @@ Language = Annotated[
     BeforeValidator(lambda code: code.lower() if isinstance(code, str) else code),
 ]
 
+Stops = Annotated[
+    tuple[Annotated[str, Field(min_length=1, max_length=1000)], ...],
+    BeforeValidator(lambda stops: (stops,) if isinstance(stops, str) else stops),
+]
+
 _FIELD: dict[str, JsonValue] = {"metavar": "FIELD"}
 
 
@@ -72,8 +77,10 @@ class Generate(WithTransformer, RecordSpec[GenerateRow]):
         default=False, description="Give the prompt as it is, without the model's chat template."
     )
     max_new_tokens: int = Field(default=256, gt=0, description="The longest completion.")
-    stop: tuple[Annotated[str, Field(min_length=1, max_length=1000)], ...] = Field(
-        default=(), description="End a completion before this text. Repeat it for more."
+    stop: Stops = Field(
+        default=(),
+        description="End a completion before this text. Repeat it for more. For a line "
+        "end, give $'\\n' in the shell.",
     )
     temperature: Annotated[float, Field(ge=0, le=100)] | None = Field(
         default=None,
@@ -85,6 +92,9 @@ class Generate(WithTransformer, RecordSpec[GenerateRow]):
     )
     top_k: Annotated[int, Field(gt=0)] | None = Field(
         default=None, description="Sample among this many of the likeliest tokens."
+    )
+    seed: int = Field(
+        default=0, description="Another seed gives other samples, and another --sample."
     )
     repetition_penalty: float = Field(
         default=1,
@@ -151,7 +161,8 @@ class Qa(WithTransformer, RecordSpec[QaRow]):
     row = QaRow
 
     model: PathOrName = model_field(
-        "deepset/tinyroberta-squad2", "An extractive question answering model's hub name or folder."
+        "deepset/roberta-base-squad2",
+        "An extractive question answering model's hub name or folder.",
     )
     text_field: Annotated[str, Field(min_length=1)] | None = Field(  # type: ignore[assignment]
         default=None,
@@ -187,8 +198,9 @@ class Qa(WithTransformer, RecordSpec[QaRow]):
 
 
 class SentimentRow(Row):
-    label: str
-    score: float
+    #: None, with `score`, for a blank text.
+    label: str | None
+    score: float | None
 
 
 class Sentiment(WithTransformer, RecordSpec[SentimentRow]):

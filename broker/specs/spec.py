@@ -28,6 +28,10 @@ def locate_if_path(name: str, absolute: Callable[[str], str]) -> str:
     return absolute(name) if is_path or Path(name).exists() else name
 
 
+def _is_nothing(value: object) -> bool:
+    return value is None or value is False
+
+
 class Spec(BaseModel):
     """A subclass is a kind of job. A field's `title` is its option, where the names differ."""
 
@@ -98,7 +102,7 @@ class Spec(BaseModel):
     @model_validator(mode="after")
     def _no_option_is_ignored(self) -> Self:
         for name, reason in self.inapplicable.items():
-            if name in self.model_fields_set and getattr(self, name) not in (None, False):
+            if name in self.model_fields_set and not _is_nothing(getattr(self, name)):
                 raise ValueError(f"{self.option(name)} {reason}.")
         return self
 
@@ -148,6 +152,18 @@ class Spec(BaseModel):
     def located(self, absolute: Callable[[str], str]) -> Self:
         """This spec with the paths in it made absolute, for workers that run elsewhere."""
         return self
+
+    @property
+    def paths(self) -> list[str]:
+        """The files and folders that its options name."""
+        found: list[str] = []
+
+        def note(path: str) -> str:
+            found.append(path)
+            return path
+
+        self.located(note)
+        return found
 
 
 class WithModel(Spec):
@@ -209,7 +225,8 @@ class RecordSpec(RowSpec[RowT], Generic[RowT]):
         for name in self.keep:
             if name in self.row.model_fields:
                 raise ValueError(
-                    f'--keep cannot copy "{name}": every row has a field of that name.'
+                    f'--keep cannot copy "{name}": every row has a field of that name. '
+                    "Join the rows to the records by their ids."
                 )
         return self
 

@@ -19,6 +19,7 @@ from shardmill.broker import conda
 from shardmill.broker.errors import UsageError
 from shardmill.broker.settings import Settings
 from shardmill.tasks.digests import digest_of
+from shardmill.tasks.storage import confine_folder
 
 _OFFICIAL = re.compile(r"[a-z]{2,3}_(core|dep|ent|sent)_(web|news|wiki|ud)_(sm|md|lg|trf)")
 _CONNECT_SECONDS = 10
@@ -46,6 +47,7 @@ class Model:
 
 def find_model(name: str, notify: Callable[[str], None]) -> Model:
     if name.startswith("/"):
+        confine_folder(Path(name))
         found = _model_in(Path(name))
     elif name.isidentifier() and (spec := find_spec(name)) and spec.origin:
         found = _model_in(Path(spec.origin).parent, package=name)

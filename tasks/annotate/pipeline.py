@@ -21,6 +21,7 @@ from shardmill.tasks.annotate.shortcuts import (
     multiply_with_numpy,
     recognize_entities,
 )
+from shardmill.tasks.pulse import pulse
 
 Extract = TypeVar("Extract")
 _Piece = tuple[int, int, str]  # Its text's number, its offset there, and its own text.
@@ -53,7 +54,10 @@ class Pipeline:
         """By text, what `extract` takes from each piece at its offset. It may keep no Doc."""
         extracts: list[list[Extract]] = [[] for _ in texts]
         pieces = ((n, *piece) for n, text in enumerate(texts) for piece in pieces_of(text))
+        done, total = 0, sum(map(len, texts)) + 1
         for batch in _batches(pieces):
+            pulse(done / total)
+            done += sum(len(text) for _, _, text in batch)
             is_full = len(self._nlp.vocab) > _WORDS_KEPT
             with self._nlp.memory_zone() if is_full else nullcontext():
                 docs = self._annotated([self._nlp.make_doc(text) for _, _, text in batch])

@@ -9,11 +9,12 @@ from glob import has_magic
 from typing import Any, NamedTuple
 
 from shardmill.broker.errors import JobFailed, UsageError
+from shardmill.broker.questions import UPLOADS
 from shardmill.broker.specs import Spec
 from shardmill.broker.wording import printable, some_of
 from shardmill.tasks.corpus.formats import format_of
 from shardmill.tasks.folder import ERRORS, MANIFEST, OWNER, WORK
-from shardmill.tasks.storage import locate
+from shardmill.tasks.storage import confine, locate
 
 _MARKERS = ("_SUCCESS", "_metadata", "_common_metadata", "__MACOSX")
 _VERSIONS = ("ETag", "etag", "generation", "mtime", "LastModified", "Last-Modified", "created")
@@ -74,6 +75,7 @@ def list_files(inputs: Iterable[str], output: str | None, spec: Spec) -> Listing
 def _parts_of(url: str) -> list[str] | None:
     """The parts of the job whose output folder this is, or None for any other folder."""
     fs, folder = locate(url)
+    confine(f"{url}/{MANIFEST}")
     if fs.exists(f"{folder}/{OWNER}"):
         raise UsageError(f"{url} holds the output of a job that is not finished. Finish it first.")
     with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
@@ -123,6 +125,7 @@ class _Walk:
             is_output = self._output and f"{url}/".startswith(f"{self._output}/")
             if name.startswith(".") or name in _MARKERS or is_output:
                 continue
+            confine(url)
             try:
                 info = self._fs.info(path) if entry.get("islink") else entry
             except OSError as error:
@@ -136,4 +139,6 @@ class _Walk:
 def _file(url: str, info: Info) -> File:
     if info["type"] != "file" or info["size"] is None:
         raise UsageError(f"{url} is a pipe, or has no known size. Save it as a file first.")
+    if f"/{UPLOADS}/" in url:  # Its name tells its content, whenever it was written.
+        return File(url, info["size"], "")
     return File(url, info["size"], next((str(info[key]) for key in _VERSIONS if key in info), ""))

@@ -16,7 +16,7 @@ from shardmill.broker.wording import some_of
 from shardmill.tasks.encode.classic import as_tokenizer_json
 from shardmill.tasks.folder import MANIFEST, OWNER
 from shardmill.tasks.kinds import Preparation
-from shardmill.tasks.storage import locate
+from shardmill.tasks.storage import confine, locate
 
 #: Gives one of a tokenizer's files by its name, or None.
 Fetch = Callable[[str], bytes | None]
@@ -66,6 +66,7 @@ def _from_storage(url: str) -> Fetch:
 
     def fetch(name: str) -> bytes | None:
         if name in paths or not is_alone:
+            confine(url if name in paths else f"{url.removesuffix('/tokenizer.json')}/{name}")
             with suppress(FileNotFoundError):
                 content: bytes = fs.cat_file(paths.get(name, f"{folder}/{name}"))
                 return content.removeprefix(b"\xef\xbb\xbf")

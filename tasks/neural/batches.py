@@ -9,7 +9,13 @@ from shardmill.tasks.pulse import pulse
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_SIGNS_OF_NO_MEMORY = ("out of memory", "can't allocate memory", "bad_alloc", "ALLOC_FAILED")
+_SIGNS_OF_NO_MEMORY = (
+    "out of memory",
+    "can't allocate memory",
+    "bad_alloc",
+    "ALLOC_FAILED",
+    "Invalid buffer size",
+)
 
 
 def in_batches(
@@ -44,13 +50,14 @@ def in_batches(
 
 def if_it_fits(work: Callable[[Item], Result], batch: Item) -> Result | None:
     """None if memory runs out, although no other model takes any."""
-    from shardmill.tasks.neural.model import free_memory
+    from shardmill.tasks.neural.model import free_memory, leave_if_broken
 
     while True:
         try:
             return work(batch)
         except (MemoryError, RuntimeError) as error:
             if not is_out_of_memory(error):
+                leave_if_broken()
                 raise
         if not free_memory():  # Out here, the error no longer holds on to the batch's tensors.
             return None

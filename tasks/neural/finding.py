@@ -15,6 +15,7 @@ from safetensors import SafetensorError, safe_open
 from shardmill.broker.errors import JobFailed, UsageError
 from shardmill.tasks.digests import digest_of
 from shardmill.tasks.kinds import Notify
+from shardmill.tasks.storage import confine_folder
 
 _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.spm", "*.jinja"]
 _WEIGHTS = ["model.safetensors", "model-*.safetensors", "model.safetensors-*"]
@@ -75,6 +76,8 @@ def find_model(name: str, revision: str | None) -> ModelFiles:
     """Of a hub model, this fetches all but the weights."""
     if "://" in name:
         raise UsageError(f"{name} is a URL. Copy the model to a folder that the workers see.")
+    if name.startswith("/"):
+        confine_folder(Path(name))
     if not name.startswith("/"):
         folder = _download(name, revision, _SMALL_FILES)
         files = ModelFiles(name, folder, folder.name)  # The cache names each folder by its commit.

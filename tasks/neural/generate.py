@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from shardmill.tasks.neural.model import Model
 
 _LONGEST_PROMPT = 4 << 20  # In characters. No model takes as many, and tokenizing them is costly.
+_ANY_LENGTH = 1 << 20  # In tokens, for a model without positions.
 
 
 class GenerateKind(NeuralKind[Generate]):
@@ -46,7 +47,7 @@ class GenerateKind(NeuralKind[Generate]):
         from shardmill.tasks.neural.writing.drafts import Draft, Rules
 
         prompter, is_decoder = Prompter(spec, model.reader), not model.config.is_encoder_decoder
-        limit = (model.positions if is_decoder else None) or model.window
+        limit = (model.positions or _ANY_LENGTH) if is_decoder else model.window
         longest = limit - is_decoder  # A decoder needs room for one new token.
 
         def draft_of(record: Record) -> Draft:
@@ -60,10 +61,15 @@ class GenerateKind(NeuralKind[Generate]):
                 too_long = f"has {len(prompt):,} tokens, and the model's limit is {longest:,}"
                 raise ValueError(f"Its prompt {too_long if prompt else 'is empty'}.")
             room = min(spec.max_new_tokens, limit - (len(prompt) if is_decoder else 1))
-            return Draft(prompt, room, _seed_of(record, prompt, spec))
+            return Draft(
+                prompt,
+                room,
+                _seed_of(record, prompt, spec),
+                is_decoder and prompter.continues(content),
+            )
 
         drafts = [or_failure(draft_of, record) for record in records]
-        rules = Rules(spec, model.ends, model.reader, continues=is_decoder and not prompter.is_chat)
+        rules = Rules(spec, model.ends, model.reader)
         write(model, [draft for draft in drafts if isinstance(draft, Draft)], rules)
         return [draft if isinstance(draft, Exception) else rules.row(draft) for draft in drafts]
 

@@ -1,5 +1,7 @@
 """A loaded transformer, and the two ways to run it on batches: to score, and to rewrite."""
 
+import logging
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, cached_property
@@ -19,6 +21,8 @@ from shardmill.tasks.neural.kind import Head
 from shardmill.tasks.neural.reader import Input, Reader
 from shardmill.tasks.neural.shortcuts import speed_up_small_batches
 from shardmill.tasks.pulse import pulse
+
+log = logging.getLogger(__name__)
 
 _NO_LIMIT = 10**8  # A tokenizer without a limit gives a huge one.
 _USUAL_LIMIT = 512
@@ -42,12 +46,27 @@ class Model:
     def positions(self) -> int | None:
         """The most tokens that the network takes, if it has a limit."""
         config = self.config.get_text_config()
-        for name in ("max_position_embeddings", "n_positions", "max_seq_len"):
+        for name in (
+            "max_position_embeddings",
+            "max_encoder_position_embeddings",
+            "n_positions",
+            "max_seq_len",
+        ):
             if (count := getattr(config, name, None) or 0) > 0:
                 embeddings = getattr(self.network.base_model, "embeddings", None)
                 last_unused = getattr(embeddings, "padding_idx", None)  # As in RoBERTa.
                 return count if last_unused is None else count - last_unused - 1
         return None
+
+    @cached_property
+    def last_near_position(self) -> int | None:
+        """With LongRoPE, a whole batch's positions are coded anew once one lies past this."""
+        rope = getattr(self.config, "rope_parameters", None) or {}
+        return (
+            rope["original_max_position_embeddings"]
+            if rope.get("rope_type") == "longrope"
+            else None
+        )
 
     @cached_property
     def window(self) -> int:
@@ -71,24 +90,22 @@ class Model:
 
     def rewrites(
         self, inputs: Sequence[Input], longest: int, search: dict[str, Any]
-    ) -> list[tuple[str, bool] | Exception]:
-        """Each input's output, and whether it came to its own end within `longest` tokens."""
+    ) -> list[list[int] | Exception]:
+        """The tokens that it writes for each input: at most `longest`, after the one to start."""
 
-        def go_on(tokens: torch.Tensor, *unused: Any, **also_unused: Any) -> torch.Tensor:
+        def watch(tokens: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
             pulse(0)
-            return torch.zeros(len(tokens), dtype=torch.bool, device=tokens.device)
+            if scores.isnan().any():
+                raise overflow()
+            return scores
 
-        def work(batch: Sequence[Input]) -> list[tuple[str, bool]]:
+        def work(batch: Sequence[Input]) -> list[list[int]]:
             written = self.network.generate(
                 **self.padded(batch),
                 **search | {"max_new_tokens": longest, "min_length": 0, "do_sample": False},
-                stopping_criteria=transformers.StoppingCriteriaList([go_on]),
+                logits_processor=transformers.LogitsProcessorList([watch]),
             )
-            # A model may be made to end at its last token, so an end there is not its own.
-            return [
-                (self.reader.text_of(tokens).strip(), not self.ends.isdisjoint(tokens[1:longest]))
-                for tokens in written.tolist()
-            ]
+            return list(written.tolist())
 
         # Writing takes a token of each input at a time, so it needs more inputs to fill a device.
         lengths = [len(each.ids) for each in inputs]
@@ -152,12 +169,24 @@ def loaded_models() -> ModelCache[Model]:
 def free_memory() -> bool:
     """After memory ran out. Return whether another model had to go."""
     has_dropped = loaded_models().drop_unused()
-    torch.cuda.empty_cache()
+    if (kind := current_device().kind) != "cpu":
+        getattr(torch, kind).empty_cache()
     return has_dropped
+
+
+def leave_if_broken() -> None:
+    """After some errors CUDA fails for good. No record must take the blame: start anew."""
+    try:
+        if current_device().kind == "cuda":
+            torch.cuda.synchronize()
+    except RuntimeError:
+        log.exception("The GPU no longer works in this process.")
+        os._exit(1)
 
 
 def _load(files: ModelFiles, head: Head, precision: str) -> Model:
     device = current_device()
+    torch.backends.cuda.enable_cudnn_sdp(False)  # It plans anew for each length.
     try:
         config = transformers.AutoConfig.from_pretrained(files.folder, trust_remote_code=False)
         config._attn_implementation = None  # A model's own choice could name code on the hub.
@@ -174,6 +203,8 @@ def _load(files: ModelFiles, head: Head, precision: str) -> Model:
         speed_up_small_batches(network)
     except Exception as error:  # transformers raises all kinds.
         if is_out_of_memory(error):
+            if free_memory():
+                return _load(files, head, precision)
             raise JobFailed(
                 f"{files.name} does not fit into the memory that is free on {device.name}. "
                 "Choose a smaller model or --precision, or stop what else runs there."

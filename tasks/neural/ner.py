@@ -1,5 +1,6 @@
 """Entities from a token classifier. It reads a sentence at a time, as such models are trained."""
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -22,6 +23,10 @@ if TYPE_CHECKING:
     from shardmill.tasks.neural.model import Model
 
 _WINDOW = 128  # For an overlong sentence. Such models miss many entities in a full window.
+_JOINED = re.compile(
+    r"(?<=\b[A-Z])['’][A-Z]|(?<=\b[A-Z]['’])[A-Z]"
+)  # What follows the O of O'Brien.
+_OPENS_NOTHING = set(".,;:!?-–—)]}")
 
 Labels = NDArray[np.intp]
 
@@ -74,6 +79,11 @@ def spans_of(tokens: Tokens, labels: Labels, tags: Sequence[Tag]) -> Iterator[tu
         word_start, word_end = tokens.span(first, after - 1)
         if word_start == word_end:
             continue
+        if current.label and _JOINED.match(tokens.text, word_start):
+            tag = Tag(current.label)
+        elif tokens.text[word_start:word_end] in _OPENS_NOTHING:
+            # Models start a new name at each full stop of "J. K. Rowling".
+            tag = Tag(tag.label if tag.label == current.label else "", closes=tag.closes)
         if tag.label != current.label or tag.opens or current.closes:
             yield from [(current.label, start, end)] if current.label else []
             start = word_start

@@ -52,15 +52,14 @@ def _is_message(value: Any) -> bool:
 class Prompter:
     def __init__(self, spec: Generate, reader: Reader) -> None:
         self._spec, self._reader, self._tokenizer = spec, reader, reader.tokenizer
-        self.is_chat = bool(self._tokenizer.chat_template) and not spec.raw
-        added = self._tokenizer.added_tokens_decoder
-        self._special = {token.content: n for n, token in added.items() if token.special}
+        self._is_chat = bool(self._tokenizer.chat_template) and not spec.raw
+        self._special = reader.special
         longest_first = sorted(self._special, key=len, reverse=True)
         self._spelled = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
 
     def tokens(self, content: str | Messages) -> list[int]:
         """Unless `raw`, a special token that a record spells stays text: it cannot end its turn."""
-        if self.is_chat:
+        if self._is_chat:
             return self._chat(
                 [{"role": "user", "content": content}] if isinstance(content, str) else content
             )
@@ -70,6 +69,10 @@ class Prompter:
         if self._spec.raw:
             return list(self._tokenizer(content).input_ids)
         return self._reader.wrap(self._reader.tokens(content).ids.tolist()).ids
+
+    def continues(self, content: str | Messages) -> bool:
+        """Whether a completion goes on from the prompt's last word, and starts no new turn."""
+        return not self._is_chat if isinstance(content, str) else content[-1]["role"] == "assistant"
 
     def _chat(self, messages: Messages) -> list[int]:
         if self._spec.system is not None:

@@ -17,6 +17,8 @@ _PIECE = re.compile(r".{1,50000}(?:\Z|(?<=\S)(?= \S))|.{1,50000}", re.DOTALL)
 #: Thai to Myanmar, Khmer, Japanese and Chinese have no spaces, so any token may start a word.
 _UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
 
+UNKNOWN = "\ufffd"
+
 
 class Input(NamedTuple):
     """What a network is given."""
@@ -79,8 +81,26 @@ class Reader:
         return Tokens(text, *np.concatenate(columns, axis=1))
 
     def text_of(self, ids: Sequence[int]) -> str:
-        options = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
-        return str(self.tokenizer.decode(ids, **options))
+        """Without special tokens, but with `UNKNOWN` for what the model cannot spell."""
+        kept = [token for token in ids if token not in self._special_ids or token == self.unknown]
+        text = str(self.tokenizer.decode(kept, clean_up_tokenization_spaces=False))
+        return text.replace(self.tokenizer.unk_token, UNKNOWN) if self.unknown in kept else text
+
+    @cached_property
+    def special(self) -> dict[str, int]:
+        added = self.tokenizer.added_tokens_decoder
+        return {token.content: number for number, token in added.items() if token.special}
+
+    @cached_property
+    def unknown(self) -> int | None:
+        """The token for what it cannot spell. A byte-level tokenizer only names another one so."""
+        token: int | None = self.tokenizer.unk_token_id
+        others = (
+            self.tokenizer.eos_token_id,
+            self.tokenizer.bos_token_id,
+            self.tokenizer.pad_token_id,
+        )
+        return None if token in others else token
 
     def wrap(self, *texts: list[int]) -> Input:
         """One text or a pair, with the special tokens that the model expects around them."""
@@ -96,6 +116,10 @@ class Reader:
     def room(self, window: int, *before: list[int]) -> int:
         """How many tokens of a text fit into a window, after the first text of a pair if given."""
         return window - len(self.wrap(*before, []).ids)
+
+    @cached_property
+    def _special_ids(self) -> set[int]:
+        return set(self.special.values())
 
     @cached_property
     def _single(self) -> list[tuple[int | None, int]]:
@@ -133,6 +157,8 @@ class Reader:
                 starts, ends = zip(*encoding.offsets, strict=True)
                 columns = np.array([encoding.ids, starts, ends, encoding.word_ids], np.int32)
                 columns[1:] += piece.start()
+                if self.unknown is not None:  # A Unigram model has the special tokens as pieces.
+                    columns[0, np.isin(columns[0], [*self._special_ids])] = self.unknown
                 yield columns
 
     @cached_property

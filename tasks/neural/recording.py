@@ -16,11 +16,16 @@ from shardmill.tasks.corpus.formats.audio import StoredAudio
 from shardmill.tasks.storage import locate
 
 RATE = 16_000
+#: Below this level, Whisper would only make up words.
+SILENCE = 1e-3
+#: What Whisper may write for one window.
+MOST_TOKENS = 224
 
 Samples = NDArray[np.float32]
 
 _BASE64 = TypeAdapter(bytes, config=ConfigDict(val_json_bytes="base64"))
 _BLOCK_SECONDS = 30
+_LEAD_IN = RATE // 4
 #: libsndfile reads a cut-off WAV file, and only notes so. A stream's header has a huge size.
 _CUT_OFF = re.compile(r"^data : (\d+) \(should be (\d+)\)", re.MULTILINE)
 _UNKNOWN_SIZE = 0x7FFF0000
@@ -34,8 +39,20 @@ class Recording:
         #: The samples that are behind it.
         self.position = 0
 
-    def peek(self, count: int) -> tuple[Samples, bool]:
-        """The next samples, and whether they are the last. Raises `ValueError` on damage."""
+    def next_sound(self, count: int) -> tuple[Samples, bool]:
+        """Skip silence, and give the next samples and whether they are the last.
+
+        Whisper would date the first words from the start of its window, or miss them.
+        """
+        while True:
+            samples, is_last = self._peek(count)
+            is_sound = np.abs(samples) >= SILENCE
+            quiet = int(is_sound.argmax()) if is_sound.any() else len(samples)
+            if quiet <= 2 * _LEAD_IN or (is_last and quiet == len(samples)):
+                return samples, is_last
+            self.skip(quiet - _LEAD_IN)
+
+    def _peek(self, count: int) -> tuple[Samples, bool]:
         while len(self._ahead) <= count and (block := next(self._blocks, None)) is not None:
             self._ahead = np.concatenate([self._ahead, block])
         return self._ahead[:count], len(self._ahead) <= count
@@ -55,11 +72,18 @@ def _blocks(audio: Any) -> Iterator[Samples]:
             resampler = soxr.ResampleStream(sound.samplerate, RATE, 1)
             frames = min(sound.samplerate * _BLOCK_SECONDS, (1 << 24) // sound.channels)
             while len(block := sound.read(frames, "float32", always_2d=True)):
-                yield resampler.resample_chunk(np.nan_to_num(block).mean(1))
+                yield resampler.resample_chunk(_mixed(np.nan_to_num(block)))
             yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
     except soundfile.LibsndfileError as error:
         cause = error.error_string.removeprefix("Error : ").rstrip(".")
         raise ValueError(f"It is damaged, or is not WAV, FLAC, MP3 or OGG ({cause}).") from None
+
+
+def _mixed(channels: Samples) -> Samples:
+    """Their mean, or the loudest if one is wired the wrong way round and cancels another."""
+    mean: Samples = channels.mean(1)
+    loudest = channels[:, np.square(channels).sum(0).argmax()]
+    return mean if mean @ mean >= loudest @ loudest / 100 else np.ascontiguousarray(loudest)
 
 
 @contextmanager

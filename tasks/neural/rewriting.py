@@ -1,9 +1,13 @@
-"""How a sequence-to-sequence model wants to be asked for a task, such as a summary."""
+"""Ask a sequence-to-sequence model for a task, such as a summary, and lose no character to it.
+
+T5 has one token for all the characters that it cannot spell, such as "<", "Ł" and "Ö". Where it
+writes that token, the character is looked up in what it was given. If that fails, so does the text.
+"""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from shardmill.tasks.neural.reader import Input
+from shardmill.tasks.neural.reader import UNKNOWN, Input
 from shardmill.tasks.neural.windows import windows_of
 
 if TYPE_CHECKING:
@@ -12,19 +16,79 @@ if TYPE_CHECKING:
 _OF_THE_SEARCH = ("num_beams", "early_stopping", "length_penalty", "no_repeat_ngram_size")
 
 
+class Unknown(NamedTuple):
+    """A run of characters that the model cannot spell, and the character on either side."""
+
+    text: str
+    before: str
+    after: str
+
+
+class Piece(NamedTuple):
+    input: Input
+    unknown: list[Unknown]
+
+
+class Rewrite(NamedTuple):
+    text: str
+    #: By itself, and not at the limit on tokens.
+    has_ended: bool
+    #: What the model could not spell of its input, and has left out.
+    dropped: list[str]
+
+
 class Rewriter:
-    def __init__(self, model: "Model", task: dict[str, Any], beams: int | None) -> None:
-        """`task` is one of the model's "task_specific_params". T5 needs the prefix in it."""
+    def __init__(
+        self, model: "Model", task: dict[str, Any], beams: int | None, letters: str = ""
+    ) -> None:
+        """`task` is one of the model's "task_specific_params". T5 needs the prefix in it.
+
+        If the model lacks just one of the `letters` of the language that it writes, that is the one
+        it means where its input gives no other.
+        """
         self._model, self._reader = model, model.reader
         self._prefix: list[int] = self._reader.tokens(task.get("prefix", "").strip()).ids.tolist()
         self._search = {name: task[name] for name in _OF_THE_SEARCH if name in task}
         self._search |= {"num_beams": beams} if beams else {}
+        lacking = [c for c in letters if self._reader.unknown in self._reader.tokens(c).ids]
+        self._own_letter = {*lacking} if len(lacking) == 1 else set()
 
-    def inputs(self, text: str, window: int) -> list[Input]:
+    def pieces(self, text: str, window: int) -> list[Piece]:
         """The whole text, in as few pieces as fit."""
-        tokens = self._reader.tokens(text)
-        windows = windows_of(tokens, self._reader.room(window) - len(self._prefix))
-        return [self._reader.wrap(self._prefix + tokens.within(each)) for each in windows]
+        tokens, pieces = self._reader.tokens(text), []
+        for each in windows_of(tokens, self._reader.room(window) - len(self._prefix)):
+            ids = tokens.within(each)
+            spans = (
+                tokens.span(n, n)
+                for n, i in zip(each, ids, strict=True)
+                if i == self._reader.unknown
+            )
+            unknown = [
+                Unknown(text[a:b], text[max(a - 1, 0) : a], text[b : b + 1]) for a, b in spans
+            ]
+            pieces.append(Piece(self._reader.wrap(self._prefix + ids), unknown))
+        return pieces
 
-    def run(self, inputs: Sequence[Input], longest: int) -> list[tuple[str, bool] | Exception]:
-        return self._model.rewrites(inputs, longest, self._search)
+    def run(self, pieces: Sequence[Piece], longest: int) -> list[Rewrite | Exception]:
+        written = self._model.rewrites([piece.input for piece in pieces], longest, self._search)
+        return [
+            tokens if isinstance(tokens, Exception) else self._read(tokens, piece.unknown, longest)
+            for piece, tokens in zip(pieces, written, strict=True)
+        ]
+
+    def _read(self, tokens: list[int], unknown: list[Unknown], longest: int) -> Rewrite | Exception:
+        whole = self._reader.text_of(tokens).strip()
+        text, *rest = whole.split(UNKNOWN) if self._reader.unknown in tokens else [whole]
+        dropped = [each.text for each in unknown]
+        for place, following in enumerate(rest):
+            near = {u.text for u in unknown if u.before == text[-1:] and u.after == following[:1]}
+            fits = {unknown[place].text} if len(rest) == len(unknown) else near or self._own_letter
+            if len(fits) != 1:
+                where = f"{text[-15:]}{UNKNOWN}{following[:15]}"
+                return ValueError(f'The model cannot spell "{where}". Choose another --model.')
+            [found] = fits
+            text += found + following
+            if found in dropped:
+                dropped.remove(found)
+        # A model may be made to end at its last token, so an end there is not its own.
+        return Rewrite(text, not self._model.ends.isdisjoint(tokens[1:longest]), dropped)

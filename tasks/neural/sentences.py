@@ -22,8 +22,8 @@ _WRAPPED_LINE = 50  # A line that is shorter did not end for lack of room.
 def sentences_of(text: str, *, short_lines_end: bool = False) -> list[range]:
     """Their characters, without the spaces around them.
 
-    One ends at a full stop, a blank line or a list's next item. A heading ends without any of
-    these, but so does the line with "New" above the one with "York".
+    One ends at a full stop, a blank line or a list's next item, and with a short line of names or
+    capitals. Other short lines may be headings too, or have "New" above a line with "York".
     """
     spans = []
     for start, end in pairwise([0, *_cuts(text, short_lines_end), len(text)]):
@@ -43,6 +43,7 @@ def _cuts(text: str, short_lines_end: bool) -> Iterator[int]:
             continue
         elif found["stop"] or not found[0].startswith("\n"):
             yield from [] if goes_on else [end]
-        elif short_lines_end and not goes_on:
-            is_short = start < _WRAPPED_LINE or "\n" in text[start - _WRAPPED_LINE : start]
-            yield from [end] if is_short else []
+        elif not goes_on:
+            _, is_short, line = text[max(start - _WRAPPED_LINE, 0) : start].rpartition("\n")
+            is_ended = short_lines_end or line.istitle() or line.isupper()
+            yield from [end] if is_ended and (is_short or start < _WRAPPED_LINE) else []

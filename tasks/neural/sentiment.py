@@ -37,15 +37,17 @@ class SentimentKind(NeuralKind[Sentiment]):
     def rows(self, spec: Sentiment, model: "Model", records: Sequence[Record]) -> list[Outcome]:
         reader = model.reader
 
-        def inputs_of(record: Record) -> list[Input] | Exception:
+        def inputs_of(record: Record) -> list[Input]:
             tokens = reader.tokens(record.text)
-            own = [
+            if not (tokens and record.text.strip()):
+                return []
+            return [
                 reader.wrap(tokens.within(w)) for w in windows_of(tokens, reader.room(model.window))
             ]
-            return own if own[0].ids else ValueError("This model cannot label an empty text.")
 
-        def row(own: list[Input] | Exception, logits: list[NDArray[Any]]) -> dict[str, Any]:
-            assert isinstance(own, list)
+        def row(own: list[Input], logits: list[NDArray[Any]]) -> dict[str, Any]:
+            if not own:
+                return {"label": None, "score": None}
             each = _probabilities(np.array(logits, np.float64), model.config.problem_type)
             mean = np.average(each, axis=0, weights=[len(window.ids) for window in own])
             label = model.config.id2label[int(mean.argmax())]

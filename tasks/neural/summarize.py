@@ -1,6 +1,6 @@
 """Abstractive summaries. A long text is summed up in pieces, and then so are their summaries."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -10,7 +10,7 @@ from shardmill.tasks.corpus.records import Record
 from shardmill.tasks.neural.batches import by_record
 from shardmill.tasks.neural.finding import ModelFiles
 from shardmill.tasks.neural.kind import SEQUENCE_TO_SEQUENCE, NeuralKind
-from shardmill.tasks.neural.rewriting import Rewriter
+from shardmill.tasks.neural.rewriting import Piece, Rewrite, Rewriter
 from shardmill.tasks.neural.sentences import sentences_of
 from shardmill.tasks.rows.runner import Outcome
 
@@ -19,13 +19,19 @@ if TYPE_CHECKING:
 
 #: A text with fewer tokens is its own summary. A model would make things up to fill one.
 _SHORTEST = 24
+_MOST_UNKNOWN = 0.1  # Of a text's characters.
 
 
-def _whole_sentences(summary: str, has_ended: bool) -> str:
+def _whole_sentences(summary: Rewrite) -> str:
     """A summary that ran into the limit loses its unfinished sentence, if it has others."""
-    sentences = sentences_of(summary)
-    is_cut = not has_ended and len(sentences) > 1 and not summary.endswith((".", "!", "?"))
-    return summary[: sentences[-2].stop] if is_cut else summary
+    text, sentences = summary.text, sentences_of(summary.text)
+    is_cut = not summary.has_ended and len(sentences) > 1 and not text.endswith((".", "!", "?"))
+    return text[: sentences[-2].stop] if is_cut else text
+
+
+def _most_written(files: ModelFiles) -> int:
+    limits = (files.config.get(f"max_{side}position_embeddings") for side in ("decoder_", ""))
+    return next((int(limit) - 1 for limit in limits if limit), 1 << 20)
 
 
 class SummarizeKind(NeuralKind[Summarize]):
@@ -34,38 +40,53 @@ class SummarizeKind(NeuralKind[Summarize]):
     shard_seconds = 60
 
     def check(self, spec: Summarize, files: ModelFiles) -> None:
-        if spec.max_new_tokens >= (limit := files.config.get("max_position_embeddings", 1e9)):
-            raise UsageError(
-                f"{spec.model} writes fewer than {limit} tokens. Lower --max-new-tokens."
-            )
+        if spec.max_new_tokens > (limit := _most_written(files)):
+            raise UsageError(f"{spec.model} writes at most {limit} tokens. Lower --max-new-tokens.")
 
     def rows(self, spec: Summarize, model: "Model", records: Sequence[Record]) -> list[Outcome]:
         tasks = model.files.config.get("task_specific_params") or {}
         rewriter = Rewriter(model, tasks.get("summarization", {}), spec.beams)
         rows: dict[int, Outcome] = {}
-        texts = {}
+        pending: dict[int, list[Piece]] = {}
         for place, record in enumerate(records):
             text = record.text.strip()
-            if len(model.reader.tokens(text)) < min(_SHORTEST, spec.max_new_tokens):
+            pieces = rewriter.pieces(text, model.window)
+            if (
+                sum(len(u.text) for piece in pieces for u in piece.unknown)
+                > _MOST_UNKNOWN * len(text) + 5
+            ):
+                rows[place] = ValueError(
+                    "The model cannot spell much of it. Choose another --model."
+                )
+            elif len(pieces) == 1 and len(model.reader.tokens(text)) < min(
+                _SHORTEST, spec.max_new_tokens
+            ):
                 rows[place] = {"summary": text}
             else:
-                texts[place] = text
-        while texts:
-            inputs = {place: rewriter.inputs(text, model.window) for place, text in texts.items()}
-            texts = {}
-            # A piece's summary is a quarter of a window at most, so each round has fewer pieces.
-            for is_last, longest in [(True, spec.max_new_tokens), (False, model.window // 4)]:
-                places = [place for place, own in inputs.items() if (len(own) == 1) == is_last]
-                run = partial(rewriter.run, longest=longest)
-                for place, own in zip(
-                    places, by_record([inputs[p] for p in places], run), strict=True
-                ):
-                    if isinstance(own, Exception):
-                        rows[place] = own
-                    elif is_last:
-                        rows[place] = {"summary": _whole_sentences(*own[0])}
-                    else:
-                        texts[place] = " ".join(_whole_sentences(*each) for each in own)
+                pending[place] = pieces
+
+        def summaries(places: list[int], longest: int) -> Iterator[tuple[int, str]]:
+            found = by_record([pending[p] for p in places], partial(rewriter.run, longest=longest))
+            for place, own in zip(places, found, strict=True):
+                if isinstance(own, Exception):
+                    rows[place] = own
+                    del pending[place]
+                else:
+                    yield place, " ".join(map(_whole_sentences, own))
+
+        while several := [place for place, pieces in pending.items() if len(pieces) > 1]:
+            for place, text in summaries(
+                several, min(model.window // 4, _most_written(model.files))
+            ):
+                before = len(pending.pop(place))
+                if len(pieces := rewriter.pieces(text, model.window)) < before:
+                    pending[place] = pieces
+                else:
+                    rows[place] = ValueError(
+                        "The summaries of its pieces are no shorter than they."
+                    )
+        for place, text in summaries(list(pending), spec.max_new_tokens):
+            rows[place] = {"summary": text}
         return [rows[place] for place in range(len(records))]
 
 

@@ -12,7 +12,7 @@ from shardmill.tasks.corpus.records import Record
 from shardmill.tasks.neural.batches import in_batches, or_failure
 from shardmill.tasks.neural.finding import ModelFiles
 from shardmill.tasks.neural.kind import Head, NeuralKind
-from shardmill.tasks.neural.recording import RATE, Recording
+from shardmill.tasks.neural.recording import MOST_TOKENS, RATE, Recording
 from shardmill.tasks.pulse import step_of
 from shardmill.tasks.rows.runner import Outcome
 
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 # In samples: what Whisper hears at once, and a step of its clock.
 _WINDOW, _TICK = 30 * RATE, RATE // 50
+_HEARD_AGAIN = 5 * RATE
 _SIDE_BY_SIDE = {"cpu": 4, "mps": 8, "cuda": 32}
 
 
@@ -48,8 +49,17 @@ def segments_of(
         time = min((token - time_zero) * _TICK, length)
         segments += [Segment(start, time, said)] if said else []
         start, said = time, []
-    is_unfinished = bool(said) or (len(tokens) > 2 and tokens[-2] >= time_zero)
-    if not is_last and len(segments) > 1 and segments[-1].end > length - RATE:
+    if not (segments or said or is_last):  # Speech may have begun too late to be made out.
+        return [], length - _HEARD_AGAIN
+    is_unfinished = (
+        bool(said) or len(tokens) >= MOST_TOKENS or (len(tokens) > 2 and tokens[-2] >= time_zero)
+    )
+    if (
+        not is_last
+        and len(segments) > 1
+        and segments[-1].end > length - RATE
+        and segments[-2].end >= RATE
+    ):
         segments.pop()
     whole = segments[-1].end if segments else 0
     if whole >= RATE and (not is_last or (is_unfinished and whole < length - RATE)):
@@ -99,7 +109,7 @@ def _advance(model: "Model", transcripts: Sequence[_Transcript]) -> None:
 
     ready = []
     for transcript in transcripts:
-        if isinstance(ahead := or_failure(transcript.recording.peek, _WINDOW), Exception):
+        if isinstance(ahead := or_failure(transcript.recording.next_sound, _WINDOW), Exception):
             transcript.row = ahead
         else:
             ready.append((transcript, *ahead))
@@ -112,7 +122,7 @@ def _advance(model: "Model", transcripts: Sequence[_Transcript]) -> None:
             continue
         segments, done = segments_of(heard.tokens, time_zero, len(samples), is_last)
         for *times, tokens in segments:
-            if (said := model.reader.text_of(tokens)).strip():
+            if any(map(str.isalnum, said := model.reader.text_of(tokens))):
                 start, end = (round((transcript.recording.position + t) / RATE, 2) for t in times)
                 transcript.segments.append({"start": start, "end": end, "text": said.strip()})
                 transcript.text += said

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 # In tokens. Models leave out parts of a longer sentence, and a translation that long is a loop.
 _WINDOW, _LONGEST = 128, 384
+_LETTERS = {"de": "ÄÖÜäöüß"}
 _BULLET = re.compile(r"(?:(?:[-*•–#]+|\d{1,3}[.)])[ \t]+)?")
 
 
@@ -62,7 +63,8 @@ class TranslateKind(NeuralKind[Translate]):
             )
 
     def rows(self, spec: Translate, model: "Model", records: Sequence[Record]) -> list[Outcome]:
-        rewriter = Rewriter(model, pairs_of(model.files)[spec.source, spec.target], spec.beams)
+        task = pairs_of(model.files)[spec.source, spec.target]
+        rewriter = Rewriter(model, task, spec.beams, _LETTERS.get(spec.target, ""))
         run = partial(rewriter.run, longest=min(_LONGEST, (model.positions or _LONGEST) - 1))
         passages = [_passages(record.text) for record in records]
         sources = [
@@ -70,7 +72,7 @@ class TranslateKind(NeuralKind[Translate]):
             for record, spans in zip(records, passages, strict=True)
         ]
         distinct = list(dict.fromkeys(source for own in sources for source in own))
-        inputs = [rewriter.inputs(source, min(model.window, _WINDOW)) for source in distinct]
+        inputs = [rewriter.pieces(source, min(model.window, _WINDOW)) for source in distinct]
         translations = dict(zip(distinct, by_record(inputs, run), strict=True))
 
         def row(text: str, spans: list[range], own: list[str]) -> Outcome:
@@ -78,12 +80,17 @@ class TranslateKind(NeuralKind[Translate]):
             for span, source in zip(spans, own, strict=True):
                 if isinstance(pieces := translations[source], Exception):
                     return pieces
-                if not all(piece and has_ended for piece, has_ended in pieces):
+                where = f"the sentence at character {span.start:,}"
+                if not all(piece.text and piece.has_ended for piece in pieces):
                     return ValueError(
-                        f"The model gave no translation, or one without end, of the sentence at "
-                        f"character {span.start:,}."
+                        f"The model gave no translation of {where}, or one without end."
                     )
-                parts += [text[end : span.start], " ".join(piece for piece, _ in pieces)]
+                if dropped := [each for piece in pieces for each in piece.dropped]:
+                    return ValueError(
+                        f'The model cannot spell "{dropped[0][:20]}" in {where}. '
+                        "Choose another --model."
+                    )
+                parts += [text[end : span.start], " ".join(piece.text for piece in pieces)]
                 end = span.stop
             return {"translation": "".join([*parts, text[end:]])}
 

@@ -10,13 +10,12 @@ import numpy as np
 import torch
 import transformers
 
-from shardmill.tasks.neural.model import Model
-from shardmill.tasks.neural.recording import RATE, Samples
+from shardmill.tasks.neural.model import Model, overflow
+from shardmill.tasks.neural.recording import MOST_TOKENS, RATE, SILENCE, Samples
 from shardmill.tasks.pulse import pulse
 
 # Whisper's makers chose these three: when a window has no speech, and when a text is a loop.
 _NO_SPEECH, _LEAST_LOG_CHANCE, _MOST_COMPRESSION = 0.6, -1.0, 2.4
-_SILENCE = 1e-3  # Below this level, Whisper would only make up words.
 
 
 class Window(NamedTuple):
@@ -52,7 +51,7 @@ def hear(model: Model, windows: Sequence[Window], *, may_repeat: bool = True) ->
     heard = []
     for row, (tokens, log_chance) in enumerate(_decode(model, sound, prompts, may_repeat)):
         window, no_speech = windows[row], chances[row, settings.no_timestamps_token_id - 1]
-        is_silent = np.abs(samples[row]).max() < _SILENCE
+        is_silent = np.abs(samples[row]).max() < SILENCE
         text = model.reader.text_of([t for t in tokens if t < settings.eos_token_id]).encode()
         if is_silent or (no_speech > _NO_SPEECH and log_chance < _LEAST_LOG_CHANCE):
             heard.append(Heard([], window.language))
@@ -77,12 +76,14 @@ def _decode(
     totals, rows = [0.0] * len(prompts), list(range(len(prompts)))
     so_far = new = model.tensor(prompts)
     cache = None
-    for _ in range(model.config.max_target_positions // 2):
+    for _ in range(MOST_TOKENS):
         pulse(0)
         output = model.network(
             encoder_outputs=(sound,), decoder_input_ids=new, cache=cache, use_cache=True
         )
         scores, cache = output.logits[:, -1].float(), output.cache
+        if scores.isnan().any():
+            raise overflow()
         for rule in rules:
             scores = rule(so_far, scores)
         log_chances, tokens = scores.log_softmax(1).max(1)

@@ -63,7 +63,7 @@ def _tally(row: Row, findings: Findings) -> None:
         if row.get("label"):
             findings.count("Entity labels", row["label"], row["count"])
     if "label" in row and "id" in row:
-        findings.count("Labels", row["label"])
+        findings.count("Labels", row["label"] or "blank text")
     if "finish_reason" in row:
         findings.count("Finish reasons", row["finish_reason"])
     if "answer" in row:

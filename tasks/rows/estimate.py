@@ -18,7 +18,7 @@ from shardmill.tasks.corpus.shards import has_ranges, packing_of
 from shardmill.tasks.documents import Plan
 from shardmill.tasks.planning import corpus_of, draft_plan
 from shardmill.tasks.rows.kind import record_kind_of
-from shardmill.tasks.rows.runner import write_rows
+from shardmill.tasks.rows.runner import outcomes, write_rows
 
 _SECONDS = 2  # Of work in all, at the job's nominal pace.
 _MOST_WINDOWS = 32
@@ -40,12 +40,11 @@ def measure(question: EstimateQuestion) -> Measurement:
     # A job whose batches are larger than a window takes the windows as one.
     for group in [share] if kind.least_shard and share else [[window] for window in share]:
         items = chain.from_iterable(window.items() for window in group)
+        results = outcomes(items, function, kind.batch)
         started = time.perf_counter()
         with _Scratch() as scratch:
             with kind.part_type(spec)(scratch.create, spec, plan.settings) as part:
-                failed = sum(
-                    1 for _ in write_rows(items, function, part, group[0].id_of, kind.batch)
-                )
+                failed = sum(1 for _ in write_rows(results, part, group[0].id_of))
             output = scratch.sync()
         seconds = time.perf_counter() - started
         scale = sum(w.stands_for for w in group) / max(sum(w.read for w in group), 1)

@@ -14,14 +14,13 @@ from shardmill.tasks.corpus.shards import Shard
 from shardmill.tasks.documents import Receipt
 from shardmill.tasks.folder import MODEL
 from shardmill.tasks.kinds import Kind, Notify, Preparation, kind_of, reading_stage
-from shardmill.tasks.pulse import listening
 from shardmill.tasks.rows.parts import (
     Part,
     columns_of,
     part_name,
     part_type_of,
 )
-from shardmill.tasks.rows.runner import Batch, Function, write_rows
+from shardmill.tasks.rows.runner import Batch, Function, outcomes, write_rows
 from shardmill.tasks.unit import Facts, Unit
 
 RecordSpecT = TypeVar("RecordSpecT", bound=RecordSpec[Any])
@@ -90,11 +89,10 @@ class RecordKind(Kind[RecordSpecT]):
         function = self.function(unit.spec, plan.digests, prepared)
         reasons: Counter[str] = Counter()
         unit.progress_in_batch(0)
-        with (
-            listening(unit.progress_in_batch),
-            self.part_type(unit.spec)(create, unit.spec, plan.settings) as part,
-        ):
-            for failure in write_rows(unit.items(), function, part, unit.id_of, self.batch):
+        with self.part_type(unit.spec)(create, unit.spec, plan.settings) as part:
+            for failure in write_rows(
+                outcomes(unit.items(), function, self.batch), part, unit.id_of
+            ):
                 unit.fail(failure)
                 if unit.number == 0 and not part.rows and unit.spec.max_errors is None:
                     reasons[failure.reason] += 1

@@ -25,15 +25,13 @@ class Batch(NamedTuple):
 
 
 def write_rows(
-    items: Iterable[Record | Failure],
-    function: Function,
+    results: Iterable[tuple[Record, dict[str, Any]] | Failure],
     part: Part,
     id_of: Callable[[Record], Any],
-    most: Batch,
 ) -> Iterator[Failure]:
     """Write a row for each record, in order. Yield the failures, in order too."""
     assert isinstance(part.spec, RecordSpec)
-    for outcome in outcomes(items, function, most):
+    for outcome in results:
         if isinstance(outcome, Failure):
             yield outcome
             continue

@@ -71,7 +71,7 @@ def test_bad_records_are_listed_with_file_and_line(cluster, tmp_path, out):
         ("corpus -o out --workers 2", 2, "--concurrency"),
         ("corpus", 2, "Missing option"),
         ("corpus -o out --broker redis://127.0.0.1:{port}", 1, "Check the URL"),
-        ("corpus -o out --broker redis://:wrong@127.0.0.1:{broker}", 1, "refused the login"),
+        ("corpus -o out --broker redis://wrong@127.0.0.1:{broker}", 1, "refused the login"),
     ],
 )
 def test_a_mistake_gets_one_line_and_writes_nothing(

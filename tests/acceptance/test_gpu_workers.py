@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 
@@ -14,7 +13,7 @@ import transformers
 
 from harness import corpora, english
 from harness.processes import family_of, shardmill, slots_of, started, until
-from shardmill.broker.ledger import Ledger
+from shardmill.broker.app import create_app
 from shardmill.client import Client, JobFailed, Ner, Sentiment, UsageError
 
 
@@ -59,8 +58,8 @@ def test_each_job_runs_on_its_own_queues_worker(broker, tmp_path):
                     "since no GPU was found" in gpu.stderr.readline() or torch.cuda.is_available()
                 )
                 assert waiting.wait(120) == 0
-                with closing(Ledger(broker.address)) as ledger:
-                    workers = ledger.app.control.inspect(limit=4, timeout=20)
+                with create_app(broker.address) as app:
+                    workers = app.control.inspect(limit=4, timeout=20)
                     queues = {
                         name: {q["name"] for q in own}
                         for name, own in workers.active_queues().items()

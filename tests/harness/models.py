@@ -4,6 +4,7 @@ from shardmill.tasks.corpus.records import Record
 from shardmill.tasks.rows.kind import record_kind_of
 
 CHAT = "HuggingFaceTB/SmolLM2-135M-Instruct"
+QA = "deepset/tinyroberta-squad2"
 T5 = "google-t5/t5-small"
 WHISPER = "openai/whisper-tiny"
 

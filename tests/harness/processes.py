@@ -76,8 +76,8 @@ def is_listening(port):
 class Broker:
     """A real server on loopback, with a password, that keeps its data over a restart."""
 
-    def __init__(self, folder):
-        self.port, self._folder = free_port(), folder
+    def __init__(self, folder, settings=()):
+        self.port, self._folder, self._settings = free_port(), folder, dict(settings)
         self.url = f"redis://127.0.0.1:{self.port}/0"
         self.env = {"SHARDMILL_BROKER_URL": self.url, "SHARDMILL_BROKER_PASSWORD": PASSWORD}
         self.address = Address(self.url.replace("//", "//:s3cret%2Fp%40ss@"))
@@ -85,7 +85,7 @@ class Broker:
 
     def start(self):
         settings = {"bind": "127.0.0.1", "port": self.port, "dir": self._folder}
-        settings |= {"requirepass": PASSWORD, "appendonly": "yes", "save": ""}
+        settings |= {"requirepass": PASSWORD, "appendonly": "yes", "save": "", **self._settings}
         arguments = [str(part) for name, value in settings.items() for part in (f"--{name}", value)]
         self._server = subprocess.Popen([server_program(), *arguments], stdout=subprocess.DEVNULL)
         until(lambda: is_listening(self.port))

@@ -103,7 +103,7 @@ def test_records_that_are_no_prompt_fail_alone(gpu_mill):
     ("kind", "options", "named"),
     [
         (Generate, {"temperature": 0, "top_k": 5}, "--top-k"),
-        (Generate, {"seed": 5}, "--seed"),
+        (Generate, {"seed": 0}, "--seed"),
         (Generate, {"raw": True, "system": "a"}, "--system"),
         (Generate, {"prompt": "No field."}, "--prompt"),
         (Generate, {"prompt": "{a}", "text_field": "b"}, "--text-field"),

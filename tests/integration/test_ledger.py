@@ -1,6 +1,5 @@
 """The ledger on a real server, with the test in the place of the workers."""
 
-import base64
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -12,8 +11,10 @@ from harness.processes import until
 from shardmill.broker.errors import JobFailed, JobNotFound, UsageError
 from shardmill.broker.jobs import Records, Request, Stage, Summary, UnitId
 from shardmill.broker.ledger import Ledger
+from shardmill.broker.link import at_once
+from shardmill.client.connection import Connection
 
-REQUEST = Request(job="any", parameters={}, inputs=["/in"], output="/out")
+REQUEST = Request(job="train-bpe", parameters={}, inputs=["/in"], output="/out")
 NOW = datetime.now(UTC)
 SUMMARY = Summary(output="/out", files=[], records=Records(), result={}, warnings=[])
 
@@ -26,6 +27,11 @@ def ledger(broker):
 
 
 @pytest.fixture
+def submit(ledger):
+    return lambda request: at_once(Connection(ledger.link).submit(request))
+
+
+@pytest.fixture
 def take(broker):
     """Take the oldest Celery message off a queue."""
 
@@ -33,7 +39,7 @@ def take(broker):
         if message := broker.redis.rpop(f"shardmill:{queue}"):
             message = json.loads(message)
             assert message["content-type"] == "application/json"
-            return UnitId(**json.loads(base64.b64decode(message["body"]))[1])
+            return UnitId(**json.loads(message["body"])[1])
         return None
 
     return take
@@ -50,11 +56,11 @@ def sweep(ledger, broker):
 
 
 @pytest.fixture
-def start(ledger, take):
+def start(ledger, take, submit):
     def start(*units, request=REQUEST, streams=()):
-        job = ledger.submit(request)
+        job = submit(request)
         stages = [Stage(name=f"s{n}", queue="bpe", units=n, total=n) for n in units]
-        assert ledger.complete_plan(ledger.claim(take("control")), NOW, stages, streams=streams)
+        assert ledger.complete_plan(ledger.claim(take("control.bpe")), NOW, stages, streams=streams)
         return job
 
     return start
@@ -147,19 +153,19 @@ def test_a_unit_that_kills_every_worker_fails_the_job(ledger, start, take, sweep
     assert "lost its worker 5 times" in status.error
 
 
-def test_one_job_at_a_time_writes_to_a_folder(ledger, start, take):
+def test_one_job_at_a_time_writes_to_a_folder(ledger, start, take, submit):
     job = start(1)
-    assert ledger.submit(REQUEST) == job
+    assert submit(REQUEST) == job
     other = REQUEST.model_copy(update={"inputs": ["/else"]})
     with pytest.raises(UsageError, match=job):
-        ledger.submit(other)
+        submit(other)
 
     replacing = other.model_copy(update={"overwrite": True})
-    ledger.submit(replacing)
-    ledger.fail(ledger.claim(take("control")), UsageError("No file matches."))
-    assert ledger.submit(REQUEST) == job
+    submit(replacing)
+    ledger.fail(ledger.claim(take("control.bpe")), UsageError("No file matches."))
+    assert submit(REQUEST) == job
     successor = start(1, request=replacing)
-    assert ledger.submit(other) == successor != job
+    assert submit(other) == successor != job
 
 
 def test_fed_units_wait_for_their_feeder_which_helps_when_it_is_ahead(ledger, start, take):
@@ -188,4 +194,4 @@ def test_a_broker_that_lost_its_data_says_so(ledger, start, broker):
     job = start(1)
     broker.redis.flushall()
     with pytest.raises(JobNotFound, match="submit the job again"):
-        ledger.status(job)
+        at_once(Connection(ledger.link).status(job))

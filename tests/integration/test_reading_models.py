@@ -7,7 +7,7 @@ import sentencepiece
 import transformers
 
 from harness import corpora, english
-from harness.models import FILLER, LONDON, T5, rows_here, without_ids
+from harness.models import FILLER, LONDON, QA, T5, rows_here, without_ids
 from shardmill.client import Ner, Qa, Sentiment, Summarize, Translate, UsageError
 from shardmill.tasks.neural.finding import find_model
 from shardmill.tasks.neural.model import Model
@@ -22,7 +22,7 @@ LONG = FILLER.replace("the rain", "The rain") * 1177  # 20,000 words and signs, 
 
 @pytest.mark.parametrize(
     "spec",
-    [NER, Qa(question="Who is in London?"), Sentiment(), SUMMARIZE, TRANSLATE],
+    [NER, Qa(model=QA, question="Who is in London?"), Sentiment(), SUMMARIZE, TRANSLATE],
     ids=lambda s: s.job,
 )
 def test_a_batch_gives_what_each_record_gives_alone(gpu_mill, tmp_path, out, spec):
@@ -30,8 +30,8 @@ def test_a_batch_gives_what_each_record_gives_alone(gpu_mill, tmp_path, out, spe
     corpus = corpora.write_jsonl(tmp_path / "a.jsonl", texts)
     together = without_ids(gpu_mill.submit(spec, corpus, output=out).results())
     alone = without_ids(gpu_mill.run(spec, [text])[0] for text in texts)
-    scores = [row.pop("score", 0) for row in together]
-    assert scores == pytest.approx([row.pop("score", 0) for row in alone], abs=2e-4)
+    scores = [row.pop("score", 0) or 0 for row in together]
+    assert scores == pytest.approx([row.pop("score", 0) or 0 for row in alone], abs=2e-4)
     assert together == alone
     settings = json.loads((out / "manifest.json").read_bytes())["settings"]
     assert (len(settings["revision"]), settings["precision"]) == (40, "float32")
@@ -55,6 +55,14 @@ def test_an_entity_across_a_windows_edge_comes_out_once_and_whole(gpu_mill):
         assert [entity.text for entity in row.entities] == [name]
 
 
+def test_names_with_initials_and_apostrophes_and_in_lists(gpu_mill):
+    texts = ["O'Brien's friend met J. K. Rowling.", "Berlin\nParis\nLondon"]
+    assert [[entity.text for entity in row.entities] for row in gpu_mill.run(NER, texts)] == [
+        ["O'Brien", "J. K. Rowling"],
+        ["Berlin", "Paris", "London"],
+    ]
+
+
 def test_labels_are_checked_and_filtered(gpu_mill):
     [row] = gpu_mill.run(Ner(engine="transformers", labels=["LOC"]), ["Ada Smith lives in Paris."])
     assert [entity.text for entity in row.entities] == ["Paris"]
@@ -64,14 +72,14 @@ def test_labels_are_checked_and_filtered(gpu_mill):
 
 def test_an_answer_at_the_end_of_20000_words(gpu_mill):
     text = LONG + "The old lighthouse was built by Marta Okonkwo."
-    [row] = gpu_mill.run(Qa(), [{"question": "Who built the lighthouse?", "context": text}])
+    [row] = gpu_mill.run(Qa(model=QA), [{"question": "Who built the lighthouse?", "context": text}])
     assert (row.answer, row.start, row.end) == ("Marta Okonkwo", len(text) - 14, len(text) - 1)
 
 
 def test_no_answer_a_typo_and_questions_that_fail_alone(gpu_mill):
     questions = ["Who is the CEO of Google?", "Who foundd London?", "", "Why " * 300]
     records = [{"question": question, "context": LONDON} for question in questions]
-    none, typo, empty, overlong = gpu_mill.run(Qa(), records, return_errors=True)
+    none, typo, empty, overlong = gpu_mill.run(Qa(model=QA), records, return_errors=True)
     assert (none.answer, none.start, none.end) == (None, None, None)
     assert typo.answer == LONDON[typo.start : typo.end]
     assert typo.answer.endswith("Romans")
@@ -82,7 +90,7 @@ def test_no_answer_a_typo_and_questions_that_fail_alone(gpu_mill):
 @pytest.mark.parametrize("column", ["Context", "text"])
 def test_qa_on_a_table(gpu_mill, tmp_path, out, column):
     (tmp_path / "a.csv").write_text(f"Question;{column}\nWhich river?;{LONDON}\n")
-    [row] = gpu_mill.submit(Qa(), tmp_path / "a.csv", output=out).results()
+    [row] = gpu_mill.submit(Qa(model=QA), tmp_path / "a.csv", output=out).results()
     assert "Thames" in row.answer
 
 
@@ -91,6 +99,7 @@ def test_sentiment_is_of_the_whole_text(gpu_mill):
     start, whole = gpu_mill.run(Sentiment(), [praise, praise + blame])
     assert (start.label, whole.label) == ("POSITIVE", "NEGATIVE")
     assert 0.6 < whole.score < 0.9
+    assert [row.label for row in gpu_mill.run(Sentiment(), ["", " "])] == [None, None]
 
 
 def test_a_summary_has_read_all_of_a_long_text_and_then_its_pieces(device, monkeypatch):
@@ -99,7 +108,9 @@ def test_a_summary_has_read_all_of_a_long_text_and_then_its_pieces(device, monke
     def noting(model, inputs, *options):
         results = rewrites(model, inputs, *options)
         read = [model.reader.text_of(each.ids).removeprefix("summarize: ") for each in inputs]
-        rounds.extend([(read, [text for text, _ in results])] if inputs else [])
+        rounds.extend(
+            [(read, [model.reader.text_of(each).strip() for each in results])] if inputs else []
+        )
         return results
 
     monkeypatch.setattr(Model, "rewrites", noting)
@@ -121,6 +132,15 @@ def test_translation_keeps_paragraphs_and_lists(gpu_mill):
     assert second.startswith("Das Haus ist klein. Ich")
     assert second.endswith(".\n\n  2024\n")
     assert "\n- " in second
+
+
+def test_what_a_model_cannot_spell_is_kept_or_fails_its_record(gpu_mill):
+    texts = ["Keep the dose < 5 mg.", "Łukasz Dvořák is here.", "Oil prices rose in Austria."]
+    dose, name, oil = (row.translation for row in gpu_mill.run(TRANSLATE, texts))
+    assert ("< 5 mg" in dose, "Łukasz Dvořák" in name, "Österreich" in oil) == (True, True, True)
+    french = Translate(source="en", target="fr", model=T5)
+    for spec, text in [(french, "I eat an egg."), (SUMMARIZE, "北京是中国的首都。" * 60)]:
+        assert "cannot spell" in gpu_mill.run(spec, [text], return_errors=True)[0].error
 
 
 def test_a_missing_pair_is_refused_before_anything_is_written(gpu_mill, corpus, out):

@@ -44,6 +44,8 @@ def test_every_format_rate_and_number_of_channels(gpu_mill, tmp_path, out):
     for name, (its_rate, channels) in forms.items():
         sound = soxr.resample(samples, rate, its_rate)
         soundfile.write(tmp_path / name, np.tile(sound[:, None], channels) / 2, its_rate)
+    late = np.r_[np.zeros(29 * rate), samples]
+    soundfile.write(tmp_path / "d2.wav", np.c_[late, -late], rate)
     soundfile.write(tmp_path / "e-silent.wav", np.zeros(80_000), 16_000)
     soundfile.write(tmp_path / "f-empty.wav", np.zeros(0), 16_000)
     (tmp_path / "g-cut.wav").write_bytes((tmp_path / "a.WAV").read_bytes()[:9000])
@@ -52,8 +54,9 @@ def test_every_format_rate_and_number_of_channels(gpu_mill, tmp_path, out):
 
     job = gpu_mill.submit(Transcribe(model=WHISPER), tmp_path, output=out)
     *spoken, silent, empty = job.results()
-    assert [row.id for row in spoken] == [str(tmp_path / name) for name in forms]
+    assert [row.id for row in spoken] == [str(tmp_path / name) for name in [*forms, "d2.wav"]]
     assert min(likeness(row.text, SENTENCES[-1]) for row in spoken) > 0.8
+    assert 28.5 < spoken[-1].segments[0].start < 29.5
     assert without_ids([silent, empty]) == [{"text": "", "segments": []}] * 2
     assert [each.error[:13] for each in job.errors()] == ["It is cut off", "It is damaged"]
     assert "notes.txt" in job.wait().warnings[0]

@@ -11,11 +11,11 @@ ROOT = Path(__file__).parents[2]
 MAY_IMPORT = {
     "broker": set(),
     "tasks": {"broker"},
-    "workers": {"broker", "tasks"},
+    "workers": {"broker", "client", "tasks"},
     "client": {"broker"},
     "cli": {"broker", "client", "tasks", "workers"},
 }
-EXCEPTIONS = {(f"client/{name}.py", "shardmill.workers.local") for name in ("client", "connection")}
+EXCEPTIONS = {("client/connection.py", "shardmill.workers.local")}
 
 
 def imports_of(path):

@@ -56,9 +56,8 @@ def test_inputs_are_wrapped_as_the_tokenizer_would(reader):
     assert reader.wrap(first).ids == reader.tokenizer("Who is it?").input_ids
 
 
-def test_a_spelled_special_token_stays_text():
-    reader = Reader(AutoTokenizer.from_pretrained("dslim/bert-base-NER"))
-    assert reader.tokenizer.sep_token_id not in reader.tokens("a [SEP] b").ids
+def test_a_spelled_special_token_stays_text(reader):
+    assert reader.wrap([]).ids[-1] not in reader.tokens("a [SEP] b </s>").ids
 
 
 @pytest.mark.parametrize(
@@ -129,14 +128,15 @@ def test_sentences_leave_out_only_spaces(text, short_lines_end):
         ([0, "a", 10, 12, "b"], 30, False, [(0, 10)], 10),
         ([0, "a", 10, 12, "b", 30], 30, False, [(0, 10)], 10),
         ([0, "a"], 30, False, [(0, 30)], 30),
-        ([], 30, False, [], 30),
+        ([], 30, False, [], 25),
+        ([0, "a", 0.8, 0.8, "b", 29.5], 30, False, [(0, 0.8), (0.8, 29.5)], 29.5),
         ([0, "a", 5], 8, True, [(0, 5)], 8),
         ([0, "a", 5, 5], 20, True, [(0, 5)], 5),
         ([0, "a", 9], 8, True, [(0, 8)], 8),
     ],
 )
 def test_speech_that_a_window_cuts_is_heard_again(tokens, seconds, is_last, kept, goes_on_at):
-    ids = [1 if isinstance(token, str) else 100 + 50 * token for token in tokens]
+    ids = [1 if isinstance(token, str) else 100 + int(50 * token) for token in tokens]
     segments, done = segments_of(ids, 100, seconds * 16_000, is_last)
     assert [(s.start / 16_000, s.end / 16_000) for s in segments] == kept
     assert done == goes_on_at * 16_000

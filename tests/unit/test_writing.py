@@ -57,7 +57,7 @@ def test_an_architecture_writes_what_generate_does(device, monkeypatch, name):
 def test_samples_follow_the_probabilities(options, shares):
     drafts = [Draft([0], 1, seed) for seed in range(4000)]
     logits = torch.tensor([0.5, 0.3, 0.2]).log().expand(len(drafts), 3)
-    drawn = Counter(Rules(Generate(**options), (), None).advance(drafts, logits))
+    drawn = Counter(Rules(Generate(**options), set(), None).advance(drafts, logits))
     assert [drawn[token] / len(drafts) for token in range(3)] == pytest.approx(shares, abs=0.025)
 
 
@@ -70,3 +70,41 @@ def test_a_record_cannot_end_its_own_turn():
     ids = prompter.tokens(text)
     assert tokenizer.decode(ids) == rendered
     assert ids.count(tokenizer.eos_token_id) == 2
+
+
+def tiny(name, **options):
+    torch.manual_seed(0)
+    config = AutoConfig.for_model(name, **TINY, intermediate_size=48, **options)
+    return AutoModelForCausalLM.from_config(config).eval()
+
+
+def written(network, device, prompts):
+    drafts = [Draft(prompt, 4) for prompt in prompts]
+    with torch.inference_mode():
+        write(Model(network, None, device), drafts, Rules(Generate(), set(), None))
+    return [draft.end if isinstance(draft.end, Exception) else draft.tokens for draft in drafts]
+
+
+def test_a_long_prompt_does_not_change_how_others_positions_are_coded(device):
+    rope = {"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": [9.0] * 4}
+    limits = {"max_position_embeddings": 64, "original_max_position_embeddings": 16}
+    network = tiny("phi3", rope_parameters=rope, **limits)
+    prompts = [list(range(3, 3 + length)) for length in (11, 12, 14, 15, 17, 20)]
+    assert written(network, device, prompts) == [written(network, device, [p])[0] for p in prompts]
+
+
+def test_a_draft_that_overflows_spoils_no_other(device, monkeypatch):
+    monkeypatch.setitem(continuous._MOST_SLOTS, "cpu", 2)
+    network = tiny("llama")
+    network.get_input_embeddings().weight.data[9] = torch.nan
+    prompts = [[9] * 12, [3] * 11, [4] * 2, [5] * 2]
+    spoilt, *others = written(network, device, prompts)
+    assert "overflowed" in str(spoilt)
+    assert others == written(network, device, prompts[1:])
+
+
+def test_a_special_token_can_be_a_stop():
+    reader = Reader(AutoTokenizer.from_pretrained(models.CHAT))
+    logits = torch.eye(5)[[reader.special["<|im_start|>"]]]
+    Rules(Generate(stop="<|im_start|>"), set(), reader).advance([draft := Draft([4], 9)], logits)
+    assert draft.end == "stop"

@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import takewhile
 
 from shardmill.tasks.neural.batches import if_it_fits, too_large
 from shardmill.tasks.neural.model import Model
@@ -20,11 +19,12 @@ ARCHITECTURES = {
 _MOST_SLOTS = {"cpu": 96, "mps": 128, "cuda": 512}
 #: Of the memory that the model leaves, for keys and values.
 _SHARE_OF_MEMORY = {"cpu": 0.15, "mps": 0.3, "cuda": 0.6}
+_NARROW = 512  # Slots up to this width are not worth a new start to make them narrower.
 _ADMITTED_AT = 8  # Prompts are read when one in this many slots is free, so several go together.
 
 
 def can_run(model: Model) -> bool:
-    return model.config.model_type in ARCHITECTURES
+    return model.config.model_type in ARCHITECTURES and not model.last_near_position
 
 
 def write(model: Model, drafts: Sequence[Draft], rules: Rules) -> None:
@@ -39,17 +39,20 @@ def write(model: Model, drafts: Sequence[Draft], rules: Rules) -> None:
     waiting = sorted(drafts, key=lambda draft: -draft.longest)
     tokens = _tokens_that_fit(model)
     while waiting := [draft for draft in waiting if not draft.end]:
-        width = waiting[0].longest
-        count = max(min(tokens // width, _MOST_SLOTS[model.device.kind], len(waiting)), 1)
-        # Narrower slots are worth a new start only if many more of them would fit.
-        narrowest = 0 if count in (len(waiting), _MOST_SLOTS[model.device.kind]) else width // 2
-        group = [*takewhile(lambda draft: draft.longest > narrowest, waiting)]  # noqa: B023
-        group, count = group[:1] if count == 1 else group, min(count, len(group))
+        group, count = _next_group(waiting, tokens, _MOST_SLOTS[model.device.kind])
         if if_it_fits(partial(_write_group, model, rules, count, report), group) is None:
             if count == 1:
                 group[0].end = too_large()
             else:
-                tokens = count // 2 * width
+                tokens = count // 2 * group[0].longest
+
+
+def _next_group(waiting: Sequence[Draft], tokens: int, most: int) -> tuple[list[Draft], int]:
+    """The longest drafts and their number of slots. With one slot, a draft goes alone."""
+    width = waiting[0].longest
+    group = [draft for draft in waiting if draft.longest > width // 4 or width <= _NARROW]
+    count = max(min(tokens // width, most, len(group)), 1)
+    return group[: 1 if count == 1 else None], count
 
 
 def _write_group(
@@ -93,6 +96,9 @@ def _step(model: Model, rules: Rules, running: Sequence[Draft], slots: Slots) ->
 
 def _retire(model: Model, running: list[Draft], slots: Slots) -> None:
     """The drafts of the last slots move into those that have become free."""
+    for slot, draft in enumerate(running):
+        if isinstance(draft.end, Exception):  # Its NaNs would spoil the next draft's attention.
+            slots.wipe(slot)
     going_on = [slot for slot, draft in enumerate(running) if not draft.end]
     sources = [slot for slot in going_on if slot >= len(going_on)]
     targets = [slot for slot, draft in enumerate(running[: len(going_on)]) if draft.end]

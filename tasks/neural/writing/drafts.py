@@ -1,6 +1,6 @@
 """A completion while it is written, and the rules that choose its tokens and end it."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -21,6 +21,8 @@ class Draft:
     #: The most tokens that it may get.
     room: int
     seed: int = 0
+    #: It goes on from its prompt's last word, so its text may start with a space.
+    continues: bool = False
     tokens: list[int] = field(default_factory=list)
     #: Why it is finished, once it is.
     end: Literal["stop", "length"] | Exception | None = None
@@ -35,16 +37,11 @@ class Draft:
 
 
 class Rules:
-    def __init__(
-        self,
-        spec: Generate,
-        ends: Container[int],
-        reader: Reader | None,
-        *,
-        continues: bool = False,
-    ) -> None:
-        """`continues`: a completion goes on from its prompt's last word. Text needs a `reader`."""
-        self._spec, self._ends, self._reader, self._continues = spec, ends, reader, continues
+    def __init__(self, spec: Generate, ends: Set[int], reader: Reader | None) -> None:
+        """Only stop texts and rows need the `reader`."""
+        special = reader.special if reader else {}  # Such a token is in no text.
+        self._ends = ends | {special[stop] for stop in spec.stop if stop in special}
+        self._spec, self._reader = spec, reader
         self._tail = max((len(stop.encode()) for stop in spec.stop), default=0) + _CONTEXT
 
     def advance(self, drafts: Sequence[Draft], logits: torch.Tensor) -> list[int]:
@@ -76,7 +73,7 @@ class Rules:
 
     def _text_of(self, draft: Draft) -> str:
         assert self._reader
-        context = draft.prompt[-_CONTEXT:] if self._continues else []
+        context = draft.prompt[-_CONTEXT:] if draft.continues else []
         before, whole = self._reader.text_of(context), self._reader.text_of(context + draft.tokens)
         return (
             whole[len(before) :] if whole.startswith(before) else self._reader.text_of(draft.tokens)

@@ -49,8 +49,12 @@ def write(model: Model, drafts: Sequence[Draft], rules: Rules) -> None:
         )
         return batch
 
-    # All drafts of a batch go on to its end, so one near the model's limit needs one of its own.
-    for _, alike in groupby(sorted(drafts, key=lambda draft: draft.room), lambda draft: draft.room):
+    def cohort(draft: Draft) -> tuple[int, int]:
+        """All drafts of a batch go on to its end, and share how their positions are coded."""
+        near = model.last_near_position or draft.longest
+        return draft.room, 0 if draft.longest <= near else min(len(draft.prompt), near + 1)
+
+    for _, alike in groupby(sorted(drafts, key=cohort), cohort):
         group = list(alike)
         lengths = [draft.longest for draft in group]
         outcomes = in_batches(group, lengths, work, 8 * model.device.batch_tokens)

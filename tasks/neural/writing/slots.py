@@ -34,6 +34,11 @@ class Slots:
             self._layers[layer] = keys, values
         return self._layers[layer]
 
+    def wipe(self, slot: int) -> None:
+        for pair in self._layers.values():
+            for stored in pair:
+                stored[slot] = 0
+
     def move(self, sources: Tensor, targets: Tensor, length: int) -> None:
         for pair in self._layers.values():
             for stored in pair:
@@ -54,9 +59,9 @@ class Prompts:
         mask = None
         if reach and reach < length:
             mask = q.new_ones(length, length, dtype=torch.bool).tril().triu(1 - reach)
-        return scaled_dot_product_attention(
-            q, k, v, mask, is_causal=mask is None, scale=scale, enable_gqa=True
-        )
+        # With `enable_gqa`, CUDA would often fall back to a kernel whose memory is quadratic.
+        k, v = (each.repeat_interleave(q.shape[1] // k.shape[1], 1) for each in (k, v))
+        return scaled_dot_product_attention(q, k, v, mask, is_causal=mask is None, scale=scale)
 
 
 @dataclass

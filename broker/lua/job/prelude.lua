@@ -1,22 +1,18 @@
--- Stands before every script. A script changes one job, in one atomic step.
+-- Stands before the scripts on jobs. A script changes one job, in one atomic step.
 --
 -- A unit of the open stage is in one of four states:
 --   pending  its number is `next` or more, or it waits for another unit to feed it
 --   queued   it is in `queued`, scored by when its message was sent
 --   leased   it is in `leases`, scored by when its lease ends
 --   done     none of those
---
--- A script returns a value, and the units that the caller must now send to Celery.
 
-local job, queued, leases, units, running, outputs, served = unpack(KEYS)
-local id, args = ARGV[1], cjson.decode(ARGV[2])
+local job = PREFIX .. 'job:' .. id
+local queued, leases, units = job .. ':queued', job .. ':leases', job .. ':units'
+local running, ended = PREFIX .. 'running', PREFIX .. 'ended'
+local outputs, served, totals = PREFIX .. 'outputs', PREFIX .. 'served', PREFIX .. 'totals'
 
 local WINDOW = 16 -- Units that a job may have in the queue, so that jobs take turns.
 local KEEP_SECONDS = 7 * 24 * 3600
-
-local clock = redis.call('TIME')
-local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
-local to_send = {}
 
 local function get(field)
   return redis.call('HGET', job, field)
@@ -35,7 +31,8 @@ end
 local function enqueue(number)
   local place, stage = open_stage()
   redis.call('ZADD', queued, now, number)
-  table.insert(to_send, {place, tonumber(number), stage.queue, get('job') .. '.' .. stage.name})
+  local unit = {job = id, stage = place, number = tonumber(number)}
+  send(stage.queue, 'shardmill.run_unit', get('job') .. '.' .. stage.name, unit)
 end
 
 local function fill_window()
@@ -73,9 +70,13 @@ local function close(state)
     redis.call('HDEL', outputs, get('output'))
   end
   redis.call('EXPIRE', job, KEEP_SECONDS)
-end
-
-local function reply(value)
-  return {value, to_send}
+  for _, field in ipairs(redis.call('HKEYS', job)) do
+    if string.sub(field, 1, 4) == 'key:' then
+      redis.call('EXPIRE', PREFIX .. field, KEEP_SECONDS)
+    end
+  end
+  redis.call('ZADD', ended, now, id)
+  redis.call('ZREMRANGEBYSCORE', ended, '-inf', now - KEEP_SECONDS * 1000)
+  redis.call('EXPIRE', ended, KEEP_SECONDS)
 end
 

@@ -3,4 +3,4 @@
 if is_running() then
   redis.call('HSETNX', job, 'notice:' .. args.text, now)
 end
-return reply(true)
+return true

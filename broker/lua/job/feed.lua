@@ -2,7 +2,7 @@
 -- If enough units are waiting, return the number of one of those, for the caller to run itself.
 
 if not holds_lease() then
-  return reply(false)
+  return false
 end
 local cursor = 'fed:' .. args.stage .. ':' .. args.number
 for number = tonumber(redis.call('HGET', units, cursor) or args.first), args.through do
@@ -13,8 +13,8 @@ end
 if redis.call('ZCARD', queued) >= args.ahead then
   for _, number in ipairs(redis.call('ZRANGE', queued, 0, -1)) do
     if tonumber(number) >= args.first and tonumber(number) <= args.through then
-      return reply(number)
+      return number
     end
   end
 end
-return reply(false)
+return false

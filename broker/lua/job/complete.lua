@@ -1,7 +1,9 @@
 -- Mark a leased unit done. A stage's last unit opens the next stage, or ends the job.
 
+local EXAMPLES = 10 -- Of failed records, for the job's status.
+
 if not holds_lease() then
-  return reply(false)
+  return false
 end
 local place, stage = open_stage()
 set_progress(args.number, args.done)
@@ -43,6 +45,13 @@ if args.records then
   local bytes = redis.call('HINCRBY', job, 'bytes', string.format('%d', args.done))
   if args.failure ~= cjson.null then
     redis.call('HSETNX', job, 'failure', args.failure)
+    if redis.call('HINCRBY', job, 'examples', 1) <= EXAMPLES then
+      redis.call('HSET', job, 'example:' .. args.failure, now)
+    end
+  end
+  if not args.reused then
+    redis.call('HINCRBY', totals, 'succeeded ' .. stage.queue, args.records.succeeded)
+    redis.call('HINCRBY', totals, 'failed ' .. stage.queue, args.records.failed)
   end
   local why, advice = too_many(read, failed, bytes)
   if why and failed > 0 then
@@ -50,7 +59,7 @@ if args.records then
       '%d of the %d records read so far have failed, %s. One of them: %s%s',
       failed, read, why, get('failure'), advice))
     close('failed')
-    return reply(true)
+    return true
   end
 end
 
@@ -65,4 +74,4 @@ end
 if is_running() then
   fill_window()
 end
-return reply(true)
+return true

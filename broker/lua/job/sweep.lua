@@ -4,7 +4,7 @@ local MAX_ATTEMPTS = 5
 
 if not is_running() then
   redis.call('SREM', running, id)
-  return reply(false)
+  return false
 end
 local _, stage = open_stage()
 
@@ -15,8 +15,7 @@ for _, number in ipairs(redis.call('ZRANGEBYSCORE', leases, '-inf', now)) do
       'Look at the workers\' logs, then run the job again to resume it.',
       number, stage.name, MAX_ATTEMPTS))
     close('failed')
-    to_send = {}
-    return reply(false)
+    return false
   end
   set_progress(number, 0)
   release(number)
@@ -26,10 +25,10 @@ end
 -- A queue is first in, first out. So a message is not merely waiting if the queue is empty, or if
 -- one that was sent later has been served. Should it turn up after all, one copy finds no lease.
 local overdue = now - args.grace
-if redis.call('LLEN', args.prefix .. stage.queue) > 0 then
+if redis.call('LLEN', PREFIX .. stage.queue) > 0 then
   overdue = math.min(overdue, (redis.call('HGET', served, stage.queue) or 0) - args.grace)
 end
 for _, number in ipairs(redis.call('ZRANGEBYSCORE', queued, '-inf', overdue)) do
   enqueue(number)
 end
-return reply(true)
+return true

@@ -1,18 +1,18 @@
 -- Lease a queued unit. Returns nothing to any further copy of its message.
 
 if not is_running() then
-  return reply(false)
+  return false
 end
 local place, stage = open_stage()
 if place ~= args.stage then
-  return reply(false)
+  return false
 end
 if holds_lease() then -- The caller did not get our first answer.
-  return reply(cjson.encode(stage))
+  return cjson.encode(stage)
 end
 local sent = redis.call('ZSCORE', queued, args.number)
 if not sent then
-  return reply(false)
+  return false
 end
 redis.call('ZREM', queued, args.number)
 redis.call('ZADD', leases, now + args.lease, args.number)
@@ -22,4 +22,4 @@ if args.by_message then
   redis.call('HSET', served, stage.queue, sent)
 end
 fill_window()
-return reply(cjson.encode(stage))
+return cjson.encode(stage)

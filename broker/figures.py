@@ -1,0 +1,33 @@
+"""A stage's progress in words, for the command and for Flower."""
+
+from rich.filesize import decimal
+
+from shardmill.broker.jobs import StageStatus
+
+
+def figures_of(stage: StageStatus, *, is_live: bool = True) -> str:
+    def amount(value: float) -> str:
+        if stage.measure == "bytes":
+            return decimal(int(value))
+        return f"{value:,.0f}" if value >= 100 or value == int(value) else f"{value:.1f}"
+
+    measure = "" if stage.measure == "bytes" else f" {stage.measure}"
+    if stage.state == "done":
+        measure = measure.removesuffix("s") if stage.done == 1 else measure
+        figures = [f"{amount(stage.done)}{measure} in {duration(stage.seconds)}"]
+    else:
+        figures = [f"{amount(stage.done)} of {amount(stage.total)}{measure}"]
+    if stage.rate:
+        figures.append(f"{amount(stage.rate)}/s")
+    if is_live and stage.state == "running" and stage.seconds_left is not None:
+        figures.append(f"{duration(stage.seconds_left)} left")
+    if stage.units_reused:
+        figures.append(f"{stage.units_reused:,} of {stage.units:,} units resumed")
+    return ", ".join(figures)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.1f} s"
+    minutes, seconds = divmod(round(seconds), 60)
+    return f"{minutes} min {seconds} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"

@@ -1,0 +1,219 @@
+"""The way to the broker, in a blocking and an asynchronous form.
+
+The client's logic is written once, as coroutines over a `Link`. Over a `BlockingLink` they never
+suspend, so `at_once` runs them with no event loop.
+"""
+
+import asyncio
+import json
+import os
+import time
+from collections.abc import AsyncIterator, Coroutine, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import cache
+from hashlib import sha1
+from importlib.resources import files
+from secrets import token_hex
+from typing import Any, Protocol, TypeVar
+
+from redis.exceptions import NoScriptError
+
+from shardmill.broker.address import Address
+from shardmill.broker.errors import BrokerError
+from shardmill.broker.queues import KEY_PREFIX
+
+Result = TypeVar("Result")
+
+_LISTEN_SECONDS = 1
+
+
+class Mailbox(Protocol):
+    key: str
+
+    async def receive(self, seconds: float) -> str | None:
+        """An answer to one of its questions, which starts with that one's name."""
+
+
+class Link(Protocol):
+    address: Address
+
+    async def call(
+        self, script: str, name: str = "", text: str = "", /, **arguments: object
+    ) -> Any:
+        """Run a script of `lua/` on the job or the question of this name."""
+
+    async def pause(self, seconds: float) -> None: ...
+
+    def mailbox(self, questions: Sequence[str]) -> AbstractContextManager[Mailbox]: ...
+
+    async def close(self) -> None: ...
+
+
+def at_once(coroutine: Coroutine[Any, Any, Result]) -> Result:
+    try:
+        coroutine.send(None)
+    except StopIteration as end:
+        result: Result = end.value
+        return result
+    coroutine.close()
+    raise TypeError("A blocking client cannot await anything. Use AsyncClient.")
+
+
+def each_at_once(items: AsyncIterator[Result]) -> Iterator[Result]:
+    async def following() -> list[Result]:
+        async for item in items:
+            return [item]
+        return []
+
+    while found := at_once(following()):
+        yield found[0]
+
+
+class BlockingLink:
+    """Safe in threads and after a fork, as redis-py's pool is."""
+
+    def __init__(self, address: Address) -> None:
+        self.address, self.redis = address, address.connect()
+
+    def run(self, script: str, name: str = "", text: str = "", /, **arguments: object) -> Any:
+        (source, digest), given = _script(script), (name, json.dumps(arguments), text)
+        with self.address.translating_errors():
+            try:
+                return self.redis.evalsha(digest, 0, *given)
+            except NoScriptError:
+                return self.redis.eval(source, 0, *given)
+
+    def pop(self, keys: Sequence[str], seconds: float) -> tuple[str, str] | None:
+        with self.address.translating_errors():
+            found: Any = self.redis.blpop([*keys], max(seconds, 0.01))  # 0 would mean for ever.
+        return (found[0], found[1]) if found else None
+
+    async def call(
+        self, script: str, name: str = "", text: str = "", /, **arguments: object
+    ) -> Any:
+        return self.run(script, name, text, **arguments)
+
+    async def pause(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    @contextmanager
+    def mailbox(self, questions: Sequence[str]) -> Iterator[Mailbox]:
+        yield _OwnMailbox(self)
+
+    async def close(self) -> None:
+        self.redis.close()
+
+
+class _OwnMailbox:
+    def __init__(self, link: BlockingLink) -> None:
+        self._link, self.key = link, _new_mailbox()
+
+    async def receive(self, seconds: float) -> str | None:
+        found = self._link.pop([self.key], seconds)
+        return found[1] if found else None
+
+
+class AsyncLink:
+    """Connections belong to one event loop of one process, so another gets its own."""
+
+    def __init__(self, address: Address) -> None:
+        self.address = address
+        self._sessions: dict[tuple[int, asyncio.AbstractEventLoop], _Session] = {}
+
+    async def call(
+        self, script: str, name: str = "", text: str = "", /, **arguments: object
+    ) -> Any:
+        (source, digest), given = _script(script), (name, json.dumps(arguments), text)
+        redis = self._session().redis
+        with self.address.translating_errors():
+            try:
+                return await redis.evalsha(digest, 0, *given)
+            except NoScriptError:
+                return await redis.eval(source, 0, *given)
+
+    async def pause(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+    def mailbox(self, questions: Sequence[str]) -> AbstractContextManager[Mailbox]:
+        return self._session().expecting(questions)
+
+    async def close(self) -> None:
+        if session := self._sessions.pop((os.getpid(), asyncio.get_running_loop()), None):
+            await session.close()
+
+    def _session(self) -> "_Session":
+        place = os.getpid(), asyncio.get_running_loop()
+        if place not in self._sessions:
+            for ended in [other for other in [*self._sessions] if other[1].is_closed()]:
+                self._sessions.pop(ended, None)
+            self._sessions[place] = _Session(self.address)
+        return self._sessions[place]
+
+
+class _Session:
+    """All answers come to one list, so a thousand calls wait on one connection."""
+
+    def __init__(self, address: Address) -> None:
+        self._address, self._key = address, _new_mailbox()
+        self.redis: Any = address.connect_async()
+        self._mailboxes: dict[str, _SharedMailbox] = {}
+        self._listener: asyncio.Task[None] | None = None
+
+    @contextmanager
+    def expecting(self, questions: Sequence[str]) -> Iterator[Mailbox]:
+        mailbox = _SharedMailbox(self._key)
+        self._mailboxes |= dict.fromkeys(questions, mailbox)
+        if self._listener is None or self._listener.done():
+            self._listener = asyncio.create_task(self._listen())
+        try:
+            yield mailbox
+        finally:
+            for name in questions:
+                del self._mailboxes[name]
+
+    async def close(self) -> None:
+        if self._listener:
+            self._listener.cancel()
+            await asyncio.wait([self._listener])
+        await self.redis.aclose()
+
+    async def _listen(self) -> None:
+        while self._mailboxes:
+            try:
+                with self._address.translating_errors():
+                    found = await self.redis.blpop([self._key], _LISTEN_SECONDS)
+            except BrokerError as error:
+                for each in self._mailboxes.values():
+                    each.arrived.put_nowait(BrokerError(str(error)))
+                return
+            if found and (mailbox := self._mailboxes.get(found[1].partition(" ")[0])):
+                mailbox.arrived.put_nowait(found[1])
+
+
+class _SharedMailbox:
+    def __init__(self, key: str) -> None:
+        self.key, self.arrived = key, asyncio.Queue[str | BrokerError]()
+
+    async def receive(self, seconds: float) -> str | None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                found = await self.arrived.get()
+            if isinstance(found, BrokerError):
+                raise found
+            return found
+        return None
+
+
+def _new_mailbox() -> str:
+    return f"{KEY_PREFIX}mailbox:{token_hex(8)}"
+
+
+@cache
+def _script(name: str) -> tuple[str, str]:
+    """Its source, such as that of "job/claim" with what stands before it, and the hash of that."""
+    folder, parts = (
+        files("shardmill.broker") / "lua",
+        ("common", f"{name.split('/')[0]}/prelude", name),
+    )
+    source = "".join((folder / f"{part}.lua").read_text("utf-8") for part in parts)
+    return source, sha1(source.encode(), usedforsecurity=False).hexdigest()

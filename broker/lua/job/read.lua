@@ -1,0 +1,19 @@
+-- The time, the workers, and the fields of these jobs, with their units that are running.
+-- Without `ids`, those of all running jobs and of the `latest` that have ended.
+
+local ids = args.ids
+if not ids then
+  ids = redis.call('SMEMBERS', running)
+  for _, each in ipairs(redis.call('ZREVRANGEBYSCORE', ended, '+inf', '-inf', 'LIMIT', 0, args.latest)) do
+    table.insert(ids, each)
+  end
+end
+local jobs = {}
+for _, each in ipairs(ids) do
+  local key = PREFIX .. 'job:' .. each
+  local fields = redis.call('HGETALL', key)
+  if #fields > 0 then
+    table.insert(jobs, {each, fields, redis.call('ZCARD', key .. ':leases')})
+  end
+end
+return {now, redis.call('HGETALL', PREFIX .. 'heard'), jobs}

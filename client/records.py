@@ -1,0 +1,100 @@
+"""Records that a program hands over, as the JSON lines that go to the workers."""
+
+import json
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Mapping
+from typing import Any, TypeVar
+
+from pydantic import JsonValue
+from pydantic_core import to_jsonable_python
+
+from shardmill.broker.errors import UsageError
+from shardmill.broker.questions import RunQuestion
+from shardmill.broker.specs import RecordSpec, Spec
+
+Item = TypeVar("Item")
+
+#: A mapping of fields, or just the text, or just the bytes of an audio file.
+Record = Mapping[str, Any] | str | bytes
+InlineRecords = Iterable[Record] | bytes
+
+#: The most that `run` sends through the broker.
+MAX_RUN_BYTES = 16 << 20
+
+_CHUNK_BYTES = 4 << 20
+_LARGEST_RECORD = 64 << 20
+
+
+def run_question(spec: RecordSpec[Any], records: InlineRecords) -> RunQuestion:
+    if spec.format != "jsonl":
+        raise UsageError(f"--format {spec.format} needs an output folder. Give files and -o.")
+    if isinstance(records, str | Mapping):
+        raise UsageError("Give a list of records, such as [record], and not one by itself.")
+    if isinstance(records, bytes) and not spec.reads("audio"):
+        _check_size(records)
+        return RunQuestion(job=spec.job, parameters=spec.parameters, content=records)
+    content = bytearray()
+    for record in [records] if isinstance(records, bytes) else records:
+        content += _as_line(_fields_of(record, spec), spec).encode()
+        _check_size(content)
+    return RunQuestion(job=spec.job, parameters=parameters_for_lines(spec), content=bytes(content))
+
+
+def parameters_for_lines(spec: Spec) -> dict[str, JsonValue]:
+    encoding = {} if "encoding" in spec.inapplicable else {"encoding": "utf-8"}
+    return {**spec.parameters, "input_format": "jsonl", **encoding}
+
+
+async def chunks_of(records: AsyncIterator[Any], spec: Spec) -> AsyncIterator[str]:
+    """A record without an id gets its place as one, as in `run`, and not its chunk's name."""
+    lines: list[str] = []
+    size = place = 0
+    async for record in records:
+        fields, place = _fields_of(record, spec), place + 1
+        if "id" in spec.optional_fields and fields.get("id") in (None, ""):
+            fields["id"] = f"-:{place}"
+        lines.append(_as_line(fields, spec))
+        if len(lines[-1]) > _LARGEST_RECORD:
+            raise UsageError(
+                f"Record {place:,} is larger than {_LARGEST_RECORD >> 20} MiB. Split it."
+            )
+        if (size := size + len(lines[-1])) >= _CHUNK_BYTES:
+            yield "".join(lines)
+            lines, size = [], 0
+    if lines:
+        yield "".join(lines)
+
+
+async def each_of(*iterables: Iterable[Item] | AsyncIterable[Item]) -> AsyncIterator[Item]:
+    for items in iterables:
+        if isinstance(items, AsyncIterable):
+            async for item in items:
+                yield item
+        else:
+            for item in items:
+                yield item
+
+
+def _fields_of(record: Any, spec: Spec) -> dict[str, Any]:
+    if isinstance(record, str | bytes):
+        return {spec.text_fields[-1]: record}
+    if not isinstance(record, Mapping):
+        raise UsageError(f"A record must be a mapping or a text, and not {type(record).__name__}.")
+    return dict(record)
+
+
+def _as_line(fields: dict[str, Any], spec: Spec) -> str:
+    def as_json(value: object) -> object:
+        return to_jsonable_python(value, bytes_mode="base64" if spec.reads("audio") else "utf8")
+
+    try:
+        line = json.dumps(fields, default=as_json, ensure_ascii=False)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise UsageError(f"A record cannot be sent as JSON ({error}).") from error
+    return line.encode(errors="backslashreplace").decode() + "\n"  # JSON's form of a surrogate.
+
+
+def _check_size(content: bytes | bytearray) -> None:
+    if len(content) > MAX_RUN_BYTES:
+        raise UsageError(
+            f"Input without files is limited to {MAX_RUN_BYTES >> 20} MiB. Submit it as a job."
+        )

@@ -1,0 +1,1 @@
+"""Flower, with a page and metrics for jobs."""

@@ -1,0 +1,46 @@
+"""`worker --preload MODEL`: find the job that can load a model, and a request that warms it."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from shardmill.broker.errors import UsageError
+from shardmill.broker.questions import RunQuestion
+from shardmill.broker.specs import Generate, Ner, Qa, RecordSpec, Sentiment, Transcribe
+from shardmill.tasks.kinds import Notify
+from shardmill.tasks.neural.device import Device
+from shardmill.tasks.rows.kind import record_kind_of
+
+_RECORD = b'{"text": "Ada lives in London.", "question": "Where?", "audio": ""}\n'
+
+
+def warming_question(
+    model: str, queues: Sequence[str], devices: Sequence[Device], notify: Notify
+) -> RunQuestion:
+    """This fetches the model. It loads nothing, so it may run before any fork."""
+    is_transformer = Path(model, "config.json").exists() or (
+        "/" in model and not model.startswith("/")
+    )
+    specs: list[RecordSpec[Any]] = [Ner(model=model)]
+    if is_transformer:
+        specs = [Ner(engine="transformers", model=model), Sentiment(model=model), Qa(model=model)]
+        specs += [Transcribe(model=model), Generate(model=model, max_new_tokens=1)]
+    refusal = UsageError(
+        f"{model} needs a worker with --queues {'gpu' if is_transformer else 'cpu'}."
+    )
+    before = dict(os.environ)
+    os.environ.update(devices[0].environment() if devices else {})
+    try:
+        for spec in (spec for spec in specs if spec.queue in queues):
+            try:
+                record_kind_of(spec).resolve(spec, notify)
+            except UsageError as error:
+                refusal = error
+            else:
+                parameters = spec.parameters | {"input_format": "jsonl"}
+                return RunQuestion(job=spec.job, parameters=parameters, content=_RECORD)
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
+    raise refusal

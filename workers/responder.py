@@ -1,0 +1,87 @@
+"""Serve `Client.run`, beside the bulk slots.
+
+On the cpu group a responder is a process, so the system shares the cores for us. A GPU has only
+one process. There it is a thread, which gets the device between two batches of a bulk unit.
+"""
+
+import logging
+import os
+import signal
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from threading import Event, Thread
+
+from shardmill.broker.address import Address
+from shardmill.broker.errors import BrokerError, ShardmillError
+from shardmill.broker.inbox import Inbox
+from shardmill.broker.ledger import Ledger
+from shardmill.broker.questions import RunQuestion
+from shardmill.tasks.answers import answer_all
+from shardmill.tasks.rows.inline import lane_of
+from shardmill.tasks.turns import TURNS
+
+log = logging.getLogger(__name__)
+
+_WAIT_SECONDS = 0.5
+_TURN_SECONDS = 2  # After that, a long request takes turns with other work.
+#: The requests in one batch. A process takes fewer, so that the others get some.
+_MOST_IN_A_PROCESS, _MOST_ON_A_DEVICE = 32, 256
+_THREADS = 2  # So that a short request need not wait for the end of a long one.
+
+
+def warm(questions: Sequence[RunQuestion]) -> None:
+    """Load these lanes' models and run them once."""
+    for question in questions:
+        try:
+            list(lane_of(question).answers([question.content]))
+        except ShardmillError as error:
+            log.warning("Not preloaded: %s", error)
+
+
+def run_process(queues: Sequence[str], address: Address, supervisor: int) -> None:
+    """Serve until told to stop, or until the process `supervisor` is gone."""
+    signals: list[int] = []
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, lambda number, frame: signals.append(number))
+    _serve(queues, address, _MOST_IN_A_PROCESS, lambda: not signals and os.getppid() == supervisor)
+
+
+def start_threads(
+    queues: Sequence[str], address: Address, preload: Sequence[RunQuestion]
+) -> Callable[[], None]:
+    """Return how to stop them, which waits for their running requests."""
+    stopping = Event()
+
+    def serve(questions: Sequence[RunQuestion]) -> None:
+        with TURNS.taken(float("inf")):
+            warm(questions)
+        _serve(queues, address, _MOST_ON_A_DEVICE, lambda: not stopping.is_set())
+
+    threads = [
+        Thread(target=serve, args=[[] if n else preload], daemon=True) for n in range(_THREADS)
+    ]
+    for thread in threads:
+        thread.start()
+
+    def stop() -> None:
+        stopping.set()
+        for thread in threads:
+            thread.join()
+
+    return stop
+
+
+def _serve(queues: Sequence[str], address: Address, most: int, go_on: Callable[[], bool]) -> None:
+    inbox, order = Inbox(Ledger(address)), deque(queues)
+    while go_on():
+        with suppress(BrokerError):  # The pools report it. The askers will ask again.
+            if found := inbox.next_run(order, _WAIT_SECONDS):
+                queue, name = found
+                order.rotate()  # The first list that has a request is served.
+                with TURNS.taken(_TURN_SECONDS):
+                    if questions := inbox.take(name, queue, most):
+                        answer_all(inbox, questions)
+            continue
+        time.sleep(_WAIT_SECONDS)

@@ -1,0 +1,89 @@
+"""Processes that are started again when they end."""
+
+import logging
+import multiprocessing
+import subprocess
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+from celery.platforms import set_pdeathsig  # type: ignore[attr-defined]
+
+from shardmill.broker.errors import ShardmillError
+
+log = logging.getLogger(__name__)
+
+_MAX_CRASHES = 5  # In a row, each within seconds of its start.
+_SETTLED_SECONDS = 10
+
+
+class Supervised(ABC):
+    def __init__(self, name: str) -> None:
+        self._name, self._crashes, self._started = name, 0, time.monotonic()
+        self._start()
+
+    def keep_alive(self) -> None:
+        if (status := self.status()) is None:
+            return
+        was_quick = time.monotonic() - self._started < _SETTLED_SECONDS
+        self._crashes = self._crashes + 1 if was_quick and status > 0 else 0
+        if self._crashes >= _MAX_CRASHES:
+            raise ShardmillError(f"The {self._name} fails whenever it starts. Its log says why.")
+        log.warning("The %s ended with status %s. Starting it again.", self._name, status)
+        self._started = time.monotonic()
+        self._start()
+
+    @abstractmethod
+    def status(self) -> int | None:
+        """Its exit status, or None while it runs."""
+
+    @abstractmethod
+    def _start(self) -> None: ...
+
+
+class Forked(Supervised):
+    """It shares what its supervisor has imported. The supervisor has no threads."""
+
+    def __init__(self, name: str, target: Callable[[], None]) -> None:
+        self._target = target
+        super().__init__(name)
+
+    def status(self) -> int | None:
+        return self.process.exitcode
+
+    def _start(self) -> None:
+        self.process = multiprocessing.get_context("fork").Process(target=self._target)
+        self.process.start()
+
+
+class Program(Supervised):
+    """Ctrl-C does not reach it, so that it can be stopped last. On Linux it ends with us."""
+
+    def __init__(
+        self,
+        name: str,
+        command: Sequence[str],
+        env: Mapping[str, str] | None = None,
+        keeps: Sequence[int] = (),
+    ) -> None:
+        self._popen = partial(
+            subprocess.Popen,
+            command,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            process_group=0,
+            pass_fds=keeps,
+            preexec_fn=partial(set_pdeathsig, "SIGTERM"),
+        )
+        super().__init__(name)
+
+    def status(self) -> int | None:
+        return self._process.poll()
+
+    def stop(self) -> None:
+        self._process.terminate()
+        self._process.wait()
+
+    def _start(self) -> None:
+        self._process = self._popen()
