@@ -80,9 +80,7 @@ def main(speeches: Path) -> None:
 
         with _running(SHARDMILL, "worker"), Client() as mill:
             idle = median(_times(lambda: mill.run(Ner(), [SENTENCE])))
-            print(
-                f"Idle: median {idle:.1f} ms. Model and two trips: {model + 2 * round_trip:.1f}."
-            )
+            print(f"Idle: median {idle:.1f} ms. Model and two trips: {model + 2 * round_trip:.1f}.")
             job = mill.submit(Tag(), speeches, output=f"{scratch}/out")
             while not job.status().records.read:
                 time.sleep(0.1)

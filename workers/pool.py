@@ -23,6 +23,7 @@ from shardmill.broker.queues import CONTROL, GROUPS
 from shardmill.tasks.binding import bind
 from shardmill.tasks.neural.device import Device
 from shardmill.workers import responder
+from shardmill.workers.supervision import end_with_parent
 
 _SLOT_START_SECONDS = 120  # A spawned slot imports everything anew, perhaps from a slow disk.
 
@@ -67,6 +68,7 @@ def run_pool(pool: Pool, address: Address, supervisor: int) -> None:
     """Serve until told to stop, or until the process `supervisor` is gone."""
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.SIG_DFL)
+    end_with_parent()  # The check below does not run while the broker is away.
     os.environ["SHARDMILL_BROKER_URL"] = address.url
     os.environ.update(pool.device.environment() if pool.device else {})
     warnings.simplefilter("ignore", SecurityWarning)  # About root and pickle, which we refuse.

@@ -22,7 +22,7 @@ def warming_question(
     is_transformer = Path(model, "config.json").exists() or (
         "/" in model and not model.startswith("/")
     )
-    specs: list[RecordSpec[Any]] = [Ner(model=model)]
+    specs: list[RecordSpec[Any]] = [] if is_transformer else [Ner(model=model)]
     if is_transformer:
         specs = [Ner(engine="transformers", model=model), Sentiment(model=model), Qa(model=model)]
         specs += [Transcribe(model=model), Generate(model=model, max_new_tokens=1)]

@@ -18,6 +18,11 @@ _MAX_CRASHES = 5  # In a row, each within seconds of its start.
 _SETTLED_SECONDS = 10
 
 
+def end_with_parent() -> None:
+    """Only Linux can."""
+    set_pdeathsig("SIGTERM")
+
+
 class Supervised(ABC):
     def __init__(self, name: str) -> None:
         self._name, self._crashes, self._started = name, 0, time.monotonic()
@@ -74,7 +79,7 @@ class Program(Supervised):
             stdin=subprocess.DEVNULL,
             process_group=0,
             pass_fds=keeps,
-            preexec_fn=partial(set_pdeathsig, "SIGTERM"),
+            preexec_fn=end_with_parent,
         )
         super().__init__(name)
 

@@ -4,7 +4,8 @@ T5 has one token for all the characters that it cannot spell, such as "<", "Ł" 
 writes that token, the character is looked up in what it was given. If that fails, so does the text.
 """
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from shardmill.tasks.neural.reader import UNKNOWN, Input
@@ -39,19 +40,17 @@ class Rewrite(NamedTuple):
 
 class Rewriter:
     def __init__(
-        self, model: "Model", task: dict[str, Any], beams: int | None, letters: str = ""
+        self, model: "Model", task: dict[str, Any], beams: int | None, letters: Mapping[str, str]
     ) -> None:
         """`task` is one of the model's "task_specific_params". T5 needs the prefix in it.
 
-        If the model lacks just one of the `letters` of the language that it writes, that is the one
-        it means where its input gives no other.
+        `letters` are those that it lacks of the language it writes, each with what may follow it.
         """
         self._model, self._reader = model, model.reader
         self._prefix: list[int] = self._reader.tokens(task.get("prefix", "").strip()).ids.tolist()
         self._search = {name: task[name] for name in _OF_THE_SEARCH if name in task}
         self._search |= {"num_beams": beams} if beams else {}
-        lacking = [c for c in letters if self._reader.unknown in self._reader.tokens(c).ids]
-        self._own_letter = {*lacking} if len(lacking) == 1 else set()
+        self._letters = letters
 
     def pieces(self, text: str, window: int) -> list[Piece]:
         """The whole text, in as few pieces as fit."""
@@ -82,7 +81,8 @@ class Rewriter:
         dropped = [each.text for each in unknown]
         for place, following in enumerate(rest):
             near = {u.text for u in unknown if u.before == text[-1:] and u.after == following[:1]}
-            fits = {unknown[place].text} if len(rest) == len(unknown) else near or self._own_letter
+            own = {letter for letter, then in self._letters.items() if re.match(then, following)}
+            fits = {unknown[place].text} if len(rest) == len(unknown) else near or own
             if len(fits) != 1:
                 where = f"{text[-15:]}{UNKNOWN}{following[:15]}"
                 return ValueError(f'The model cannot spell "{where}". Choose another --model.')

@@ -45,7 +45,7 @@ class SummarizeKind(NeuralKind[Summarize]):
 
     def rows(self, spec: Summarize, model: "Model", records: Sequence[Record]) -> list[Outcome]:
         tasks = model.files.config.get("task_specific_params") or {}
-        rewriter = Rewriter(model, tasks.get("summarization", {}), spec.beams)
+        rewriter = Rewriter(model, tasks.get("summarization", {}), spec.beams, {})
         rows: dict[int, Outcome] = {}
         pending: dict[int, list[Piece]] = {}
         for place, record in enumerate(records):

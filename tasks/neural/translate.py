@@ -20,7 +20,11 @@ if TYPE_CHECKING:
 
 # In tokens. Models leave out parts of a longer sentence, and a translation that long is a loop.
 _WINDOW, _LONGEST = 128, 384
-_LETTERS = {"de": "ÄÖÜäöüß"}
+#: T5 lacks two letters of German. Few words start with them, and what follows tells which it is.
+_LETTERS = {"de": {"Ä": "nd|ng|h|r[agmz]|u|lt|g|th|q|m|p|sth", "Ö": "l(?!t)|ff|k|st[el]|rt|d"}}
+_EMOJI = re.compile(
+    "[\U0001f000-\U0001faff\u2600-\u27bf\ufe0f\u200d]+"
+)  # They can follow a sentence.
 _BULLET = re.compile(r"(?:(?:[-*•–#]+|\d{1,3}[.)])[ \t]+)?")
 
 
@@ -64,7 +68,7 @@ class TranslateKind(NeuralKind[Translate]):
 
     def rows(self, spec: Translate, model: "Model", records: Sequence[Record]) -> list[Outcome]:
         task = pairs_of(model.files)[spec.source, spec.target]
-        rewriter = Rewriter(model, task, spec.beams, _LETTERS.get(spec.target, ""))
+        rewriter = Rewriter(model, task, spec.beams, _LETTERS.get(spec.target, {}))
         run = partial(rewriter.run, longest=min(_LONGEST, (model.positions or _LONGEST) - 1))
         passages = [_passages(record.text) for record in records]
         sources = [
@@ -85,12 +89,13 @@ class TranslateKind(NeuralKind[Translate]):
                     return ValueError(
                         f"The model gave no translation of {where}, or one without end."
                     )
-                if dropped := [each for piece in pieces for each in piece.dropped]:
+                left_out = [each for piece in pieces for each in piece.dropped]
+                if dropped := [each for each in left_out if not _EMOJI.fullmatch(each)]:
                     return ValueError(
                         f'The model cannot spell "{dropped[0][:20]}" in {where}. '
                         "Choose another --model."
                     )
-                parts += [text[end : span.start], " ".join(piece.text for piece in pieces)]
+                parts += [text[end : span.start], " ".join([*(p.text for p in pieces), *left_out])]
                 end = span.stop
             return {"translation": "".join([*parts, text[end:]])}
 
