@@ -73,11 +73,14 @@ class Address:
             return self.url
         return "redis+socket://" + rest.replace("?db=", "?virtual_host=")
 
-    def connect(self) -> Redis:
+    def connect(self, *, as_text: bool = True) -> Redis:
         """A pooled client. It tries a call twice, because a pooled connection may have died."""
         retry = Retry(NoBackoff(), retries=1)
         client: Redis = Redis.from_url(
-            self.url, retry=retry, max_connections=_MOST_THREADS, **_CONNECTION
+            self.url,
+            retry=retry,
+            max_connections=_MOST_THREADS,
+            **_CONNECTION | {"decode_responses": as_text},
         )
         return client
 

@@ -107,6 +107,21 @@ class Ledger:
         fields = {"planned": str(started), "summary": summary.model_dump_json()}
         return self._complete(lease, fields=fields)
 
+    def call_team(self, lease: Lease, epoch: str, size: int) -> int | None:
+        """How many have joined, or None if another unit is calling."""
+        joined: int | None = self._run_as_holder(
+            "call", lease, epoch=epoch, size=size, lease=self.lease_ms
+        )
+        return joined
+
+    def join_team(self, job_id: str, epoch: str) -> tuple[int, int] | None:
+        """This member's rank, and the team's size."""
+        place: tuple[int, int] | None = self._run("join", job_id, epoch=epoch, lease=self.lease_ms)
+        return place
+
+    def postpone(self, lease: Lease) -> None:
+        self._run_as_holder("postpone", lease)
+
     def fail(self, lease: Lease, error: ShardmillError) -> bool:
         """Fail the unit, and with it the job."""
         refused = isinstance(error, UsageError)
@@ -118,7 +133,7 @@ class Ledger:
         self._run("notify", job_id, text=printable(text))
 
     def sweep(self, worker: str, slots: Mapping[str, int]) -> None:
-        """Announce a worker's slots by queue, and re-send lost units unless another just did."""
+        """Announce a worker's slots and its "memory". Re-send lost units unless another just did."""
         with self.address.translating_errors():
             clock: Any = self.redis.time()
             fields = {f"{queue} {count} {worker}": clock[0] for queue, count in slots.items()}

@@ -98,7 +98,7 @@ class _Invocation:
         self._check_device()
         if self.texts or _STDIN in self.inputs:
             return self._print_rows()
-        if not self.inputs:
+        if not self.inputs and not self.spec.tables:
             raise click.UsageError("Missing argument 'INPUT...'.")
         if self.estimate:
             return self._print_estimate()

@@ -112,7 +112,8 @@ class AsyncClient:
             files = await self._upload(spec, each_of([first], given), folder, is_known)
             parameters = parameters_for_lines(spec)
         else:
-            files = _paths([] if first is None else [first, *[each async for each in given]])
+            locations = [] if first is None else [first, *[each async for each in given]]
+            files = _paths(locations) if locations or not spec.tables else []
             parameters = spec.parameters
         request = Request(
             job=spec.job,

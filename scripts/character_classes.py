@@ -10,6 +10,7 @@ import tokenizers
 from tokenizers.pre_tokenizers import Split
 
 CLASSES = {"letter": r"\p{L}", "number": r"\p{N}", "space": r"\s", "unassigned": r"\p{Cn}"}
+CLASSES |= {"upper": r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", "lower": r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"}
 
 
 def members(pattern: str) -> list[int]:

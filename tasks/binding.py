@@ -1,17 +1,21 @@
 """Ties the work to Celery and the ledger: claim a unit, keep its lease, run it, report."""
 
 import logging
-from contextlib import AbstractContextManager, nullcontext, suppress
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import lru_cache
+from secrets import token_hex
 from typing import Any
 
 from celery import Celery
 
-from shardmill.broker.app import ANSWER, RUN_UNIT
+from shardmill.broker.app import ANSWER, ASSIST, RUN_UNIT
 from shardmill.broker.errors import BrokerError, JobFailed, ShardmillError
 from shardmill.broker.inbox import Inbox
 from shardmill.broker.jobs import FINISH, PLAN, Request, UnitId, control_stage
 from shardmill.broker.ledger import Lease, Ledger
+from shardmill.broker.team import Capacity, Member, SlotsTaken, TeamLost, capacities
 from shardmill.tasks import spool, survey
 from shardmill.tasks.answers import answer_all
 from shardmill.tasks.documents import Manifest
@@ -21,12 +25,14 @@ from shardmill.tasks.folder import OutputFolder, work_file
 from shardmill.tasks.heartbeat import heartbeat
 from shardmill.tasks.kinds import kind_of
 from shardmill.tasks.starting import start_job
+from shardmill.tasks.teams import Alone, Team
 from shardmill.tasks.turns import TURNS
 from shardmill.tasks.unit import Job, Unit
 
 log = logging.getLogger(__name__)
 
 _FLOWER_SECONDS = 1
+_ADVICE = " Once that is put right, run the job again to resume it."
 
 
 def bind(app: Celery, ledger: Ledger) -> None:
@@ -46,6 +52,24 @@ def bind(app: Celery, ledger: Ledger) -> None:
 
         with heartbeat(show_in_flower, _FLOWER_SECONDS):
             return attempt.run(TURNS.taken(0))
+
+    @app.task(name=ASSIST, shared=False, lazy=False)
+    def assist(job: str, epoch: str) -> str:
+        if not (place := ledger.join_team(job, epoch)):
+            return "not needed"
+        member = Member(ledger, job, epoch, *place)
+        try:
+            with heartbeat(member.beat):
+                opened = _job_of(_request_of(ledger, job).output, job)
+                kind_of(opened.plan.parsed_spec).assist(opened, member)
+        except (TeamLost, BrokerError):
+            return "left"
+        except Exception as error:
+            member.beat(str(as_failure(error, "A worker of the merge", _ADVICE)))
+            return "failed"
+        finally:
+            member.leave()
+        return "done"
 
     @app.task(name=ANSWER, shared=False, lazy=False)
     def answer(question: str) -> str:
@@ -75,11 +99,13 @@ class _Attempt:
                 self._work()
         except _LeaseLost:
             return "given up"
+        except SlotsTaken:
+            self._ledger.postpone(self._lease)
+            return "postponed"
         except BrokerError:
             raise  # The lease will end, and the unit will run again.
         except Exception as error:
-            advice = " Once that is put right, run the job again to resume it."
-            failure = as_failure(error, f"The {self._lease.stage.name} stage", advice)
+            failure = as_failure(error, f"The {self._lease.stage.name} stage", _ADVICE)
             if self._ledger.fail(self._lease, failure):
                 log.warning("Job %s failed: %s", self._lease.unit.job, failure)
             # Flower shows this, and the failure's own words may quote a record.
@@ -94,6 +120,32 @@ class _Attempt:
     def notify(self, text: str) -> None:
         log.info(text)
         self._ledger.notify(self._lease.unit.job, text)
+
+    def workers(self) -> list[Capacity]:
+        return capacities(self._ledger, self._lease.stage.queue)
+
+    @contextmanager
+    def team(self, size: int) -> Iterator[Team]:
+        if size == 1:
+            yield Alone()
+            return
+        epoch, pause = token_hex(6), 0.002
+        member = Member(self._ledger, self._lease.unit.job, epoch, 0, size)
+        try:
+            with heartbeat(member.beat):
+                while (joined := self._ledger.call_team(self._lease, epoch, size)) != size:
+                    if joined is None:
+                        raise SlotsTaken
+                    member.check()
+                    if sum(worker.slots for worker in self.workers()) < size:
+                        raise TeamLost
+                    time.sleep(pause := min(2 * pause, 0.25))
+                yield member
+        except TeamLost:
+            self.confirm()  # The job may have ended.
+            raise
+        finally:
+            member.leave()
 
     def _renew(self) -> None:
         self._is_held = self._ledger.renew(self._lease, self._done)

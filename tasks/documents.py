@@ -17,7 +17,7 @@ from shardmill.tasks.corpus.shards import Shard, streams
 FORMAT_VERSION: Literal[1] = 1
 
 #: Of the last two, what counts is what planning makes of them, and that is in the digests.
-_NO_BEARING_ON_THE_RESULT = {"max_errors", "shard_size", "revision", "precision"}
+_NO_BEARING_ON_THE_RESULT = {"max_errors", "merge_workers", "shard_size", "revision", "precision"}
 
 
 class Fingerprint(Message):

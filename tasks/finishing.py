@@ -81,7 +81,7 @@ def _close_accounts(job: Job) -> Manifest:
     receipts = {stage.name: list(job.receipts_of(stage)) for stage in plan.stages}
     reading, last = receipts[plan.stages[0].name], receipts[plan.stages[-1].name]
     files = [name for receipt in last for name in receipt.files]
-    present = set(job.folder.names())
+    present = job.folder.present({*files, *plan.files})
     if missing := [name for name in files if name not in present]:
         raise JobFailed(
             f"{job.folder.url} has lost {some_of(missing)}. Start the job anew with --overwrite."

@@ -11,7 +11,7 @@ OUT/.records/             the records that a client sent in place of files
 
 import os
 import posixpath
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Collection, Container, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import PurePosixPath
 from secrets import token_hex
@@ -61,6 +61,13 @@ class OutputFolder:
         names = map(posixpath.basename, paths)
         return sorted(name for name in names if not name.startswith(".") and name != "lost+found")
 
+    def present(self, names: Collection[str]) -> set[str]:
+        """Those of these files that it holds."""
+        folders = {posixpath.dirname(name) for name in names}
+        return {posixpath.join(f, name) for f in folders for name in self.names(f)}.intersection(
+            names
+        )
+
     def has(self, name: str) -> bool:
         return bool(self._fs.exists(self._path(name)))
 
@@ -106,6 +113,8 @@ class OutputFolder:
                     os.fsync(file.fileno())
             check()
             if is_local(self._fs):
+                if "/" in name and not name.startswith(within):
+                    self._fs.makedirs(self._path(posixpath.dirname(name)), exist_ok=True)
                 self._fs.mv(staged, self._path(name))
             else:  # There, `mv` would take a name with brackets for a glob.
                 self._fs.cp_file(staged, self._path(name))
@@ -137,6 +146,9 @@ class OutputFolder:
         for name in names:
             with suppress(FileNotFoundError):
                 self._fs.rm_file(self._path(name))
+            if "/" in name and not name.startswith(WORK) and is_local(self._fs):
+                with suppress(OSError):  # It is not empty yet.
+                    self._fs.rmdir(self._path(posixpath.dirname(name)))
 
     def work_files(self) -> list[str]:
         """All but the owner and the plan. Receipts come first, to be removed before their files."""

@@ -8,11 +8,13 @@ from typing import Any, Generic
 
 from shardmill.broker.jobs import Stage
 from shardmill.broker.specs import Spec
+from shardmill.tasks.corpus.files import File
 from shardmill.tasks.corpus.records import Record
 from shardmill.tasks.corpus.shards import Shard
 from shardmill.tasks.corpus.source import CutFinder
 from shardmill.tasks.documents import Receipt
-from shardmill.tasks.unit import Facts, SpecT, Unit
+from shardmill.tasks.teams import Team
+from shardmill.tasks.unit import Facts, Job, SpecT, Unit
 
 #: For each queue, its jobs' modules.
 _MODULES = {
@@ -73,6 +75,16 @@ class Kind(ABC, Generic[SpecT]):
 
     def prepare(self, spec: SpecT, first_records: Sequence[Record], notify: Notify) -> Preparation:
         return Preparation()
+
+    def check_files(self, spec: SpecT, files: Sequence[File], preparation: Preparation) -> None:
+        """Refuse inputs that do not fit the options."""
+
+    def pace_of(self, spec: SpecT) -> float:
+        return self.pace
+
+    def assist(self, job: Job, team: Team) -> None:
+        """Work as a member of the team that a unit has called."""
+        raise NotImplementedError
 
     def needs_lines(self, spec: SpecT) -> bool:
         """Whether each record's line must be known while it is read."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from shardmill.broker.jobs import Request
 from shardmill.broker.wording import some_of
-from shardmill.tasks.corpus.files import File, list_files
+from shardmill.tasks.corpus.files import File, list_files, list_tables
 from shardmill.tasks.corpus.formats import format_of
 from shardmill.tasks.corpus.probe import first_records
 from shardmill.tasks.corpus.reading import Corpus
@@ -26,10 +26,13 @@ def draft_plan(request: Request, notify: Notify) -> Draft:
     spec = request.spec
     kind = kind_of(spec)
     files, passed_over = list_files(request.inputs, request.output, spec)
+    tables = list_tables(spec.tables, request.output, spec)
+    files = [file for file in files if file.path not in {table.path for table in tables}] + tables
     corpus = Corpus(files, spec, kind.cut_finder(spec))
     preparation = kind.prepare(spec, first_records(corpus), notify)
+    kind.check_files(spec, files, preparation)
     corpus, sizes = corpus.limited()
-    shards = cut(files, sizes, spec, kind.pace, kind.least_shard)
+    shards = cut(files, sizes, spec, kind.pace_of(spec), kind.least_shard)
     plan = Plan(
         format_version=FORMAT_VERSION,
         job=request.job,
@@ -44,7 +47,9 @@ def draft_plan(request: Request, notify: Notify) -> Draft:
         stages=kind.stages(spec, shards),
         files=kind.files(spec, shards),
         replaces=[],
-        warnings=[] if spec.input_format else list(_warnings(files, passed_over)),
+        warnings=[]
+        if spec.input_format
+        else list(_warnings(files[: len(files) - len(tables)], passed_over)),
     )
     return Draft(plan, preparation)
 

@@ -130,7 +130,7 @@ def _check_room(plan: Plan, earlier: Plan | Manifest | None, folder: OutputFolde
     touched = {f"{folder.url}/{name}" for name in [*plan.files, *_files_of(earlier), MANIFEST]}
     if lost := sorted({*map(real_path, touched)} & {real_path(f.path) for f in plan.inputs}):
         raise UsageError(f"The job would replace its own input {lost[0]}. {_CHOOSE_ANOTHER}")
-    if in_the_way := sorted(set(plan.files) & set(folder.names()) - set(_files_of(earlier))):
+    if in_the_way := sorted(folder.present(plan.files) - set(_files_of(earlier))):
         raise UsageError(
             f"Shardmill did not write {folder.url}/{in_the_way[0]}. Move it away first."
         )
@@ -142,7 +142,7 @@ def _check_same(plan: Plan, earlier: Plan | Manifest, folder: OutputFolder) -> N
     now_skips = plan.parsed_spec.skip_bad_files and ends_alike
     changes = list(plan.changes_since(earlier, ignoring="skip_bad_files" if now_skips else ""))
     if isinstance(earlier, Manifest):
-        present = set(folder.names())
+        present = folder.present(earlier.files)
         changes += [f"{name} is missing" for name in earlier.files if name not in present]
     if changes:
         state = "a finished" if isinstance(earlier, Manifest) else "an unfinished"

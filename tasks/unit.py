@@ -3,13 +3,14 @@
 import json
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, BinaryIO, Generic, Protocol, TypeVar
 
 from shardmill.broker.jobs import Records, Stage
 from shardmill.broker.specs import Spec
+from shardmill.broker.team import Capacity
 from shardmill.broker.wording import printable
 from shardmill.tasks import spool
 from shardmill.tasks.corpus.reading import Corpus
@@ -17,6 +18,7 @@ from shardmill.tasks.corpus.records import Failure, Frame, Record, id_from
 from shardmill.tasks.documents import Index, Plan, Receipt
 from shardmill.tasks.folder import INDEX, WORK, OutputFolder, work_file
 from shardmill.tasks.pulse import listening
+from shardmill.tasks.teams import Team
 
 SpecT = TypeVar("SpecT", bound=Spec)
 Facts = dict[str, Any]
@@ -31,6 +33,12 @@ class Observer(Protocol):
 
     def notify(self, text: str) -> None:
         """Tell the user something now."""
+
+    def workers(self) -> list[Capacity]:
+        """Those that serve the unit's queue."""
+
+    def team(self, size: int) -> AbstractContextManager[Team]:
+        """Lead this many slots. Raises `SlotsTaken` or `TeamLost`."""
 
 
 @dataclass

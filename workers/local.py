@@ -23,6 +23,7 @@ from shardmill.broker.errors import BrokerError, JobFailed, UsageError
 from shardmill.broker.queues import GROUPS
 from shardmill.broker.settings import DeviceChoice
 from shardmill.broker.specs import Spec
+from shardmill.workers.capacity import default_slots
 from shardmill.workers.devices import find_devices
 
 _GUARD = 'trap "" HUP INT TERM; read _; rm -rf -- "$1"; kill -9 0'
@@ -65,7 +66,8 @@ class LocalCluster:
             queues = GROUPS["gpu"] if is_neural else (spec.queue,)  # A device gets one process.
             if queues not in self._workers:
                 devices = find_devices(self._device, None) if is_neural else []
-                order = {"queues": queues, "concurrency": self._slots, "devices": devices}
+                slots = self._slots or max(default_slots(), spec.least_slots)
+                order = {"queues": queues, "concurrency": slots, "devices": devices}
                 arguments = [self.url, json.dumps(order | {"job": spec.job})]
                 worker = [sys.executable, "-P", "-m", "shardmill.workers", *arguments]
                 self._workers[queues] = self._start(worker)

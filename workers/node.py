@@ -18,8 +18,7 @@ from shardmill.broker.queues import CONTROL, GROUPS, control_of
 from shardmill.broker.specs import SPECS, parse_spec
 from shardmill.tasks.kinds import kind_on
 from shardmill.tasks.neural.device import Device
-from shardmill.workers import responder
-from shardmill.workers.capacity import default_slots
+from shardmill.workers import capacity, responder
 from shardmill.workers.pool import Pool, run_pool
 from shardmill.workers.supervision import Forked, Supervised
 
@@ -42,7 +41,7 @@ def pools_for(
     if cpu := [queue for queue in queues if queue in GROUPS["cpu"]]:
         specs = [SPECS[job]] if job else SPECS.values()
         jobs = [(queue, spec.job) for spec in specs for queue in spec.queues if queue in cpu]
-        pools.append(Pool("cpu", cpu, concurrency or default_slots(), jobs, warming(cpu)))
+        pools.append(Pool("cpu", cpu, concurrency or capacity.default_slots(), jobs, warming(cpu)))
     if gpu := [queue for queue in queues if queue in GROUPS["gpu"]]:
         pools += [Pool(f"gpu{n}", gpu, 1, (), warming(gpu), each) for n, each in enumerate(devices)]
     control = [CONTROL, *map(control_of, queues)]
@@ -98,7 +97,7 @@ class Node:
         gc.enable()
 
     def _sweep(self) -> None:
-        slots: Counter[str] = Counter()
+        slots = Counter(memory=capacity.memory())
         for pool in self._pools:
             slots.update(dict.fromkeys(pool.queues, pool.slots))
         with suppress(BrokerError):  # The pools report it, and reconnect.

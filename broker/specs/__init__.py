@@ -37,7 +37,7 @@ from shardmill.broker.specs.neural import (
     WithTransformer,
 )
 from shardmill.broker.specs.spec import RecordSpec, Row, RowSpec, RowT, Spec, WithModel
-from shardmill.broker.specs.train_bpe import END_OF_WORD, TrainBpe
+from shardmill.broker.specs.train_bpe import COUNTS_FILE, END_OF_WORD, TrainBpe
 
 _ON_CPUS: list[type[Spec]] = [TrainBpe, Encode, Tag, Ner, Freq, Summarize, Parse]
 _ON_GPUS: list[type[Spec]] = [Generate, Qa, Sentiment, Translate, Transcribe]
@@ -56,6 +56,7 @@ def parse_spec(job: str, parameters: Mapping[str, object]) -> Spec:
 
 
 __all__ = [
+    "COUNTS_FILE",
     "END_OF_WORD",
     "SPECS",
     "Encode",

@@ -145,6 +145,15 @@ class Spec(BaseModel):
             return "--text-field"
         return "--id-field" if field == self.id_field else "--keep"
 
+    @property
+    def tables(self) -> tuple[str, ...]:
+        """What it reads beside its inputs, or in their place: tables of word counts."""
+        return ()
+
+    @property
+    def least_slots(self) -> int:
+        return 1
+
     def reads(self, format_name: str | None) -> bool:
         """Whether a file whose name tells this format is input for the job."""
         return format_name not in (None, "audio")

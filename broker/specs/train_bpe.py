@@ -1,11 +1,62 @@
-from typing import Annotated, Literal, Self
+import re
+from collections.abc import Callable
+from fnmatch import fnmatchcase
+from os import PathLike
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from shardmill.broker.specs.spec import Spec
+from shardmill.broker.specs.spec import PathOrName, Spec, locate_if_path
 from shardmill.broker.wording import printable
 
 END_OF_WORD = "</w>"
+COUNTS_FILE = "counts.parquet"
+
+Size = Annotated[int, Field(gt=0, le=10_000_000)]
+
+
+def _sizes_in(value: Any) -> Any:
+    """Take "8000,32000" for two sizes. One size is a number, however it is given."""
+    listed = value.split(",") if isinstance(value, str) else value
+    if not isinstance(listed, list | tuple):
+        return value
+    if isinstance(value, str) and re.fullmatch(r"\d{1,3}(,\d{3})+", value):
+        raise ValueError(
+            f"--vocab-size {value} could be one size or several. Write 32000, not 32,000."
+        )
+    if not listed or not all(re.fullmatch(r"\s*\d[\d_]*\s*", str(each)) for each in listed):
+        raise ValueError(
+            f"--vocab-size cannot be {value!r}. Give whole numbers, such as 8000,32000."
+        )
+    sizes = tuple(sorted(set(map(int, listed))))
+    return sizes if len(sizes) > 1 else sizes[0]
+
+
+def _weights_in(value: Any) -> Any:
+    listed = (
+        [f"{k}={v}" for k, v in value.items()]
+        if isinstance(value, dict)
+        else _one_or_several(value)
+    )
+    for each in listed:
+        if not re.fullmatch(r".+=[1-9]\d{0,5}", str(each)):
+            raise ValueError(
+                f"--weight cannot be {each!r}. Give a glob and a whole number below a million, such "
+                "as 'de/*=3'. For a half, give all other files 2."
+            )
+    return listed
+
+
+def _one_or_several(value: Any) -> Any:
+    return [value] if isinstance(value, str | PathLike) else value
+
+
+def is_match(glob: str, path: str) -> bool:
+    """A glob may name the end of a path, or a folder in it."""
+    glob = glob.removeprefix("./").rstrip("/")
+    return any(
+        fnmatchcase(path, before + glob + after) for before in ("", "*/") for after in ("", "/*")
+    )
 
 
 class TrainBpe(Spec):
@@ -14,15 +65,14 @@ class TrainBpe(Spec):
     job = "train-bpe"
     queues = ("bpe",)
 
-    vocab_size: int = Field(
+    vocab_size: Annotated[Size | tuple[Size, ...], BeforeValidator(_sizes_in)] = Field(
         default=32_000,
-        gt=0,
-        le=10_000_000,
-        description="Tokens in all: the special ones, the alphabet and the merges.",
+        description="Tokens in all: the special ones, the alphabet and the merges. Several, such as "
+        "8000,32000, each get a subfolder.",
     )
-    pretokenizer: Literal["gpt4", "gpt2", "classic"] = Field(
+    pretokenizer: Literal["gpt4", "gpt2", "o200k", "qwen", "classic"] = Field(
         default="gpt4",
-        description="How text is cut into words. gpt4 and gpt2 are byte-level; classic is the "
+        description="How text is cut into words. All are byte-level but classic, which is the "
         "textbook form, with characters and </w>.",
     )
     special_tokens: tuple[str, ...] = Field(
@@ -40,6 +90,81 @@ class TrainBpe(Spec):
         default=None,
         description="Make no token longer than this: in bytes, or for classic in symbols.",
     )
+    pattern: Annotated[str, Field(min_length=1)] | None = Field(
+        default=None,
+        description="Your own pre-tokenizer, for tokenizers' regex engine. It is far slower.",
+        json_schema_extra={"metavar": "REGEX"},
+    )
+    normalize: Literal["nfc", "nfkc"] | None = Field(
+        default=None, description="Bring text to this Unicode form first."
+    )
+    extend: PathOrName | None = Field(
+        default=None,
+        description="Add tokens to this byte-level tokenizer: a folder, a tokenizer.json or a hub name.",
+        json_schema_extra={"metavar": "PATH|NAME"},
+    )
+    weights: Annotated[tuple[str, ...], BeforeValidator(_weights_in)] = Field(
+        default=(),
+        title="weight",
+        description="Count the files that match N times, such as 'de/*=3'. Repeat it for more.",
+        json_schema_extra={"metavar": "GLOB=N"},
+    )
+    save_counts: bool = Field(default=False, description="Also write the words' counts as Parquet.")
+    from_counts: Annotated[tuple[PathOrName, ...], BeforeValidator(_one_or_several)] = Field(
+        default=(),
+        description="Add a table of counts, a folder of them, or a job's output. Repeat it for more. "
+        "No INPUT is then needed.",
+        json_schema_extra={"metavar": "PATH"},
+    )
+    merge_workers: Annotated[int, Field(gt=0, le=1024)] | None = Field(
+        default=None,
+        description="Processes that share the words in the merge. By default as memory needs, and as "
+        "speeds it up.",
+    )
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return (self.vocab_size,) if isinstance(self.vocab_size, int) else self.vocab_size
+
+    @property
+    def largest_size(self) -> int:
+        return max(self.sizes)
+
+    @property
+    def weighted(self) -> list[tuple[str, int]]:
+        return [(glob, int(n)) for glob, _, n in (each.rpartition("=") for each in self.weights)]
+
+    def weight_of(self, path: str) -> int:
+        """That of the last glob that matches."""
+        return next((n for glob, n in reversed(self.weighted) if is_match(glob, path)), 1)
+
+    @property
+    def tables(self) -> tuple[str, ...]:
+        return self.from_counts
+
+    @property
+    def least_slots(self) -> int:
+        return self.merge_workers or 1
+
+    @property
+    def inapplicable(self) -> dict[str, str]:
+        reasons = {}
+        if self.pattern:
+            reasons["pretokenizer"] = "has no use beside --pattern"
+        if self.pretokenizer == "classic":
+            reasons["normalize"] = "is for byte-level tokenizers, whose files can name it"
+        if self.extend:
+            names = ("pretokenizer", "pattern", "normalize", "special_tokens")
+            reasons |= dict.fromkeys(names, "comes from the tokenizer of --extend")
+        if self.from_counts:
+            reasons |= dict.fromkeys(("limit", "sample"), "cannot choose among --from-counts")
+        return reasons
+
+    def located(self, absolute: Callable[[str], str]) -> Self:
+        extend = self.extend and locate_if_path(self.extend, absolute)
+        return self.model_copy(
+            update={"extend": extend, "from_counts": tuple(map(absolute, self.from_counts))}
+        )
 
     @field_validator("special_tokens")
     @classmethod
@@ -68,10 +193,10 @@ class TrainBpe(Spec):
     def _alphabet_fits(self) -> Self:
         if self.pretokenizer != "classic":  # Its alphabet is known only once it is counted.
             own_ids = sum(len(t) > 1 or not _spells_a_byte(t) for t in self.special_tokens)
-            if self.vocab_size < 256 + own_ids:
+            if min(self.sizes) < 256 + own_ids:
                 raise ValueError(
-                    f"A vocabulary of {self.vocab_size} is smaller than the alphabet of 256 bytes "
-                    f"and the special tokens. Give a --vocab-size of {256 + own_ids} or more."
+                    f"A vocabulary of {min(self.sizes)} is smaller than the alphabet of 256 "
+                    f"bytes and the special tokens. Give a --vocab-size of {256 + own_ids} or more."
                 )
         return self
 

@@ -1,48 +1,79 @@
 """Count the words of many texts, in bounded memory."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from shardmill.broker.specs import TrainBpe
+from shardmill.tasks.bpe.alphabets import Bytes
 from shardmill.tasks.bpe.kernels.scan import BREAK, PADDING, spans
-from shardmill.tasks.bpe.kernels.words import WordTable
+from shardmill.tasks.bpe.kernels.words import Words, WordTable, words_of
+from shardmill.tasks.bpe.splitting import Splitting
 
 _BUFFER_BYTES = 1 << 18
 _TABLE_BYTES = 48 << 20
 
 
-def count_words(
-    texts: Iterable[str], spec: TrainBpe, table_bytes: int = _TABLE_BYTES
-) -> Iterator[WordTable]:
-    """Tables whose sum is the count. Whenever one is full, it is handed out and another begun."""
-    table = WordTable()
-    for buffer in _buffers(texts):
-        text = np.frombuffer(_without(spec.special_tokens, buffer), np.uint8)
-        for starts, ends in spans(text, spec.pretokenizer):
-            table.add_spans(text, starts, ends, np.ones(len(starts), np.int64))
-            if table.size >= table_bytes:
-                yield table
-                table = WordTable()
-    yield table
+class Counting:
+    """Its methods give out a table whenever one is full. With `table`, they sum to the count."""
+
+    def __init__(self, splitting: Splitting, table_bytes: int = _TABLE_BYTES) -> None:
+        self._splitting, self._table_bytes = splitting, table_bytes
+        self.table = WordTable()
+
+    def add_texts(self, texts: Iterable[bytes], weight: int = 1) -> Iterator[WordTable]:
+        """The texts are in UTF-8."""
+        splitting = self._splitting
+        for whole in _buffers(texts):
+            buffer = without(splitting.special_tokens, whole)
+            if splitting.normalizer:
+                buffer = BREAK.join(map(self._normalized, buffer.split(BREAK)))
+            if splitting.scanner is None:
+                yield from self.add_words(self._split_by_engine(buffer), weight)
+                continue
+            text = np.frombuffer(buffer, np.uint8)
+            for starts, ends in spans(text, splitting.scanner):
+                self.table.add_spans(text, starts, ends, np.full(len(starts), weight))
+                yield from self._if_full()
+
+    def add_words(self, words: Words, weight: int = 1) -> Iterator[WordTable]:
+        self.table.add(words._replace(counts=words.counts * weight))
+        return self._if_full()
+
+    def _if_full(self) -> Iterator[WordTable]:
+        if self.table.size >= self._table_bytes:
+            full, self.table = self.table, WordTable()
+            yield full
+
+    def _normalized(self, text: bytes) -> bytes:
+        assert self._splitting.normalizer
+        if not text or (self._splitting.normalizer["type"].startswith("NF") and text.isascii()):
+            return text
+        return str(self._splitting.engine.normalizer.normalize_str(text.decode())).encode()
+
+    def _split_by_engine(self, buffer: bytes) -> Words:
+        split = self._splitting.engine.pre_tokenizer.pre_tokenize_str
+        texts = (text.decode() for text in buffer.split(BREAK) if text)
+        counts = Counter(word for text in texts for word, _ in split(text))
+        return words_of({Bytes.unspell(word): count for word, count in counts.items()})
 
 
-def _buffers(texts: Iterable[str]) -> Iterator[bytes]:
-    pieces: list[bytes] = []
-    size = 0
-    for text in texts:
-        pieces.append(text.encode())
-        size += len(pieces[-1]) + 16  # An empty text takes memory too.
-        if size >= _BUFFER_BYTES:
-            yield BREAK.join([*pieces, PADDING])
-            pieces, size = [], 0
-    yield BREAK.join([*pieces, PADDING])
-
-
-def _without(special_tokens: Sequence[str], buffer: bytes) -> bytes:
+def without(special_tokens: Sequence[str], buffer: bytes) -> bytes:
     """Put a break in each special token's place. Of two that start together, the longer wins."""
     longest_first = sorted((token.encode() for token in special_tokens), key=len, reverse=True)
     if not longest_first:
         return buffer
     return re.sub(b"|".join(map(re.escape, longest_first)), BREAK, buffer)
+
+
+def _buffers(texts: Iterable[bytes]) -> Iterator[bytes]:
+    pieces: list[bytes] = []
+    size = 0
+    for text in texts:
+        pieces.append(text)
+        size += len(text) + 16  # An empty text takes memory too.
+        if size >= _BUFFER_BYTES:
+            yield BREAK.join([*pieces, PADDING])
+            pieces, size = [], 0
+    yield BREAK.join([*pieces, PADDING])

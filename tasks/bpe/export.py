@@ -1,45 +1,68 @@
 """A trained vocabulary as the files that tokenizers and transformers load."""
 
 import json
-from collections.abc import Mapping, Sequence
+from base64 import b64encode
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
-from shardmill.broker.specs import TrainBpe
-from shardmill.tasks.bpe.patterns import PATTERNS
+from shardmill.broker.specs import COUNTS_FILE, TrainBpe
+from shardmill.tasks.bpe.alphabets import Bytes, Existing
+from shardmill.tasks.bpe.splitting import BYTE_LEVEL, splitting_of
 
 Merges = Sequence[tuple[str, str]]
 
+_ALPHABET = set(Bytes().spell(tuple(range(1, 257))))
+
 
 def file_names(spec: TrainBpe) -> list[str]:
-    return list(files_of(spec, dict.fromkeys(spec.special_tokens, 0), []))
+    names = [folder + name for folder in folders_of(spec).values() for name in _names(spec)]
+    return names + [COUNTS_FILE] * spec.save_counts
 
 
-def files_of(spec: TrainBpe, ids: Mapping[str, int], merges: Merges) -> dict[str, str]:
-    files = {
-        "vocab.json": _as_json(ids),
-        "merges.txt": "#version: 0.2\n" + "".join(f"{left} {right}\n" for left, right in merges),
-    }
+def folders_of(spec: TrainBpe) -> dict[int, str]:
+    """For each size, what its files' names start with."""
+    return {size: f"{size}/" if len(spec.sizes) > 1 else "" for size in spec.sizes}
+
+
+def files_of(
+    spec: TrainBpe, base: Existing | None, all_ids: Mapping[str, int], all_merges: Merges
+) -> Iterator[tuple[str, str]]:
+    """A smaller vocabulary is the start of a larger one."""
+    for size, folder in folders_of(spec).items():
+        ids = {token: number for token, number in all_ids.items() if number < size}
+        merges = all_merges[: len(all_merges) - len(all_ids) + len(ids)]
+        for name in _names(spec):
+            yield folder + name, _content(name, spec, base, ids, merges)
+
+
+def _names(spec: TrainBpe) -> list[str]:
     if spec.pretokenizer == "classic":
-        return files
-    return {
-        "tokenizer.json": _as_json(_tokenizer(spec, ids, merges)),
-        "tokenizer_config.json": _as_json(_config(spec)),
-        **files,
-    }
+        return ["vocab.json", "merges.txt", "codes.txt"]
+    names = ["tokenizer.json", "tokenizer_config.json", "vocab.json", "merges.txt"]
+    return names if spec.extend else [*names, "tokenizer.tiktoken"]
 
 
-def _tokenizer(spec: TrainBpe, ids: Mapping[str, int], merges: Merges) -> dict[str, object]:
-    byte_level = {
-        "type": "ByteLevel",
-        "add_prefix_space": False,
-        "trim_offsets": False,
-        "use_regex": False,
-    }
-    split = {
-        "type": "Split",
-        "pattern": {"Regex": PATTERNS[spec.pretokenizer]},
-        "behavior": "Isolated",
-        "invert": False,
-    }
+def _content(
+    name: str, spec: TrainBpe, base: Existing | None, ids: Mapping[str, int], merges: Merges
+) -> str:
+    match name:
+        case "tokenizer.json":
+            empty = base.tokenizer if base else _empty_tokenizer(spec, ids)
+            return _as_json(empty | {"model": empty["model"] | {"vocab": ids, "merges": merges}})
+        case "tokenizer_config.json":
+            return _as_json(_config(spec) | (base.config if base else {}))
+        case "vocab.json":
+            return _as_json(ids)
+        case "tokenizer.tiktoken":
+            special = {token for token in spec.special_tokens if token not in _ALPHABET}
+            ranks = ((Bytes.unspell(token), n) for token, n in ids.items() if token not in special)
+            return "".join(f"{b64encode(token).decode()} {rank}\n" for token, rank in ranks)
+    version = "0.1" if name == "codes.txt" else "0.2"  # To subword-nmt, 0.1 has </w> as a symbol.
+    return f"#version: {version}\n" + "".join(f"{left} {right}\n" for left, right in merges)
+
+
+def _empty_tokenizer(spec: TrainBpe, ids: Mapping[str, int]) -> dict[str, Any]:
+    splitting = splitting_of(spec)
     verbatim = {"single_word": False, "lstrip": False, "rstrip": False, "normalized": False}
     return {
         "version": "1.0",
@@ -49,14 +72,10 @@ def _tokenizer(spec: TrainBpe, ids: Mapping[str, int], merges: Merges) -> dict[s
             {"id": ids[token], "content": token, **verbatim, "special": True}
             for token in spec.special_tokens
         ],
-        "normalizer": None,
-        "pre_tokenizer": (
-            {**byte_level, "use_regex": True}  # GPT-2's pattern, in the form that all tools know.
-            if spec.pretokenizer == "gpt2"
-            else {"type": "Sequence", "pretokenizers": [split, byte_level]}
-        ),
-        "post_processor": byte_level,
-        "decoder": byte_level,
+        "normalizer": splitting.normalizer,
+        "pre_tokenizer": splitting.pre_tokenizer,
+        "post_processor": BYTE_LEVEL,
+        "decoder": BYTE_LEVEL,
         "model": {
             "type": "BPE",
             "dropout": None,
@@ -66,8 +85,6 @@ def _tokenizer(spec: TrainBpe, ids: Mapping[str, int], merges: Merges) -> dict[s
             "fuse_unk": False,
             "byte_fallback": False,
             "ignore_merges": False,
-            "vocab": ids,
-            "merges": merges,
         },
     }
 
@@ -78,7 +95,7 @@ def _config(spec: TrainBpe) -> dict[str, object]:
         "tokenizer_class": "PreTrainedTokenizerFast",
         "clean_up_tokenization_spaces": False,
     }
-    if spec.special_tokens:
+    if spec.special_tokens and not spec.extend:
         config["eos_token"], *others = spec.special_tokens
         config["additional_special_tokens"] = others
     return config

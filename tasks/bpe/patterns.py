@@ -5,11 +5,19 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from importlib.resources import files
 
+#: What o200k takes for upper and for lower case. Letters without case, and marks, are both.
+UPPER, LOWER = r"\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}", r"\p{Ll}\p{Lm}\p{Lo}\p{M}"
+
+_CONTRACTION, _LEAD = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)", r"[^\r\n\p{L}\p{N}]?"
+_SIGNS, _SPACES = r" ?[^\s\p{L}\p{N}]+", r"\s*[\r\n]+|\s+(?!\S)|\s+"
+
 PATTERNS = {
     "gpt2": r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+",
-    "gpt4": (
-        r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
-        r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+    "gpt4": rf"{_CONTRACTION}|{_LEAD}\p{{L}}+|\p{{N}}{{1,3}}|{_SIGNS}[\r\n]*|{_SPACES}",
+    "qwen": rf"{_CONTRACTION}|{_LEAD}\p{{L}}+|\p{{N}}|{_SIGNS}[\r\n]*|{_SPACES}",
+    "o200k": (
+        rf"{_LEAD}[{UPPER}]*[{LOWER}]+{_CONTRACTION}?|{_LEAD}[{UPPER}]+[{LOWER}]*{_CONTRACTION}?"
+        rf"|\p{{N}}{{1,3}}|{_SIGNS}[\r\n/]*|{_SPACES}"
     ),
     "classic": r"\S+",
 }
@@ -18,14 +26,15 @@ PATTERNS = {
 _AFTER_A_WORD = r'(?<=[A-Za-z\u4e00-\u9fa5])(?=[,.;:"，。])'
 _SAFE_CUTS = {
     "gpt2": rf"(?<=\S)(?=[ \t\n])|{_AFTER_A_WORD}",
-    "gpt4": rf"(?<=\S)(?=[ \t])|(?<=\n)(?=\S)|{_AFTER_A_WORD}",
+    **dict.fromkeys(("gpt4", "qwen"), rf"(?<=\S)(?=[ \t])|(?<=\n)(?=\S)|{_AFTER_A_WORD}"),
+    "o200k": rf"(?<=\S)(?=[ \t])|(?<=\n)(?=[^\s/])|{_AFTER_A_WORD}",
     "classic": r"(?=[ \t\n])",
 }
 
 
 @cache
 def character_classes() -> dict[str, list[range]]:
-    """The code points that are a "letter", "number", "space" or "unassigned" to tokenizers."""
+    """The code points of each class of scripts/character_classes.py, as tokenizers sees them."""
     classes: dict[str, list[range]] = {}
     table = files("shardmill.tasks.bpe").joinpath("character_classes.txt").read_text("ascii")
     for line in table.splitlines()[1:]:

@@ -18,12 +18,14 @@ from functools import cache
 from itertools import pairwise
 
 from shardmill.broker.specs import TrainBpe
-from shardmill.tasks.bpe.alphabets import Token, alphabet_for
-from shardmill.tasks.bpe.patterns import PATTERNS, character_classes
+from shardmill.tasks.bpe.alphabets import Existing, Token, alphabet_for
+from shardmill.tasks.bpe.patterns import LOWER, PATTERNS, UPPER, character_classes
 from shardmill.tasks.bpe.vocabulary import Vocabulary
 
 Word = tuple[Token, ...]
 Pair = tuple[Token, Token]
+
+_ESCAPES = {UPPER: "upper", LOWER: "lower", r"\p{L}": "letter", r"\p{N}": "number", r"\s": "space"}
 
 
 def train(texts: Iterable[str], spec: TrainBpe) -> Vocabulary:
@@ -31,20 +33,25 @@ def train(texts: Iterable[str], spec: TrainBpe) -> Vocabulary:
     return train_on_counts(words, spec)
 
 
-def train_on_counts(counts: Mapping[str, int], spec: TrainBpe) -> Vocabulary:
-    alphabet = alphabet_for(spec)
+def train_on_counts(
+    counts: Mapping[str, int], spec: TrainBpe, base: Existing | None = None
+) -> Vocabulary:
+    """With a `base`, words start as that tokenizer's tokens."""
+    alphabet = base or alphabet_for(spec)
     words: dict[Word, int] = {
         tuple((s,) for s in alphabet.symbols(word)): n for word, n in counts.items()
     }
-    vocabulary = Vocabulary(spec, symbols_seen={s for word in words for (s,) in word})
+    vocabulary = Vocabulary(spec, {s for word in words for (s,) in word}, base)
 
     def rank(pair: Pair) -> tuple[int, int, int]:
         """The highest count wins. Of equals, the one with the oldest tokens."""
         return -pairs[pair], vocabulary.id_of(pair[0]), vocabulary.id_of(pair[1])
 
     def is_allowed(pair: Pair) -> bool:
-        fits = spec.max_token_length is None or len(pair[0] + pair[1]) <= spec.max_token_length
-        return fits and pairs[pair] >= spec.min_frequency
+        token = pair[0] + pair[1]
+        length = len(alphabet.spell(token)) if base else len(token)
+        fits = spec.max_token_length is None or length <= spec.max_token_length
+        return fits and pairs[pair] >= spec.min_frequency and not (base and vocabulary.has(token))
 
     while vocabulary.room:
         pairs = count_pairs(words)
@@ -91,9 +98,9 @@ def _without(special_tokens: Sequence[str], text: str) -> list[str]:
 def _regex(pretokenizer: str) -> re.Pattern[str]:
     r"""The pattern with its classes written out: `re` has no \p{L}, and its \s is wider."""
     pattern = PATTERNS[pretokenizer].replace(r"\S", r"[^\s]")
-    for escape, name in [(r"\p{L}", "letter"), (r"\p{N}", "number"), (r"\s", "space")]:
+    for escape, name in _ESCAPES.items():
         members = "".join(f"{chr(run[0])}-{chr(run[-1])}" for run in character_classes()[name])
-        for before_repeat in "+*{":
+        for before_repeat in "+*{|":
             pattern = pattern.replace(escape + before_repeat, f"[{members}]{before_repeat}")
         pattern = pattern.replace(escape, members)
     return re.compile(pattern)

@@ -1,35 +1,64 @@
 """What a unit of each of train-bpe's stages does."""
 
 import json
-
-import numpy as np
+import time
+from collections.abc import Callable, Iterator
+from itertools import groupby
 
 from shardmill.broker.errors import JobFailed
-from shardmill.broker.specs import TrainBpe
+from shardmill.broker.specs import COUNTS_FILE, TrainBpe
+from shardmill.broker.team import SlotsTaken, TeamLost
 from shardmill.tasks.bpe import training
-from shardmill.tasks.bpe.alphabets import alphabet_for
-from shardmill.tasks.bpe.counting import count_words
+from shardmill.tasks.bpe.alphabets import Bytes
+from shardmill.tasks.bpe.base import base_of
+from shardmill.tasks.bpe.counting import Counting
 from shardmill.tasks.bpe.counts import CountsWriter, read_counts
 from shardmill.tasks.bpe.export import files_of
 from shardmill.tasks.bpe.kernels.cells import cells_needed
-from shardmill.tasks.bpe.kernels.merge import MAX_CELLS
-from shardmill.tasks.bpe.kernels.pairs import Pairs
-from shardmill.tasks.bpe.kernels.words import Words, WordTable
-from shardmill.tasks.unit import Facts, Unit
+from shardmill.tasks.bpe.kernels.words import Words, WordTable, words_of
+from shardmill.tasks.bpe.sharing import room_in_this_process, team_sizes
+from shardmill.tasks.bpe.splitting import splitting_of
+from shardmill.tasks.bpe.training import HISTORY, History
+from shardmill.tasks.bpe.vocabulary import Vocabulary
+from shardmill.tasks.folder import work_file
+from shardmill.tasks.teams import Alone, Team
+from shardmill.tasks.unit import Facts, Job, Unit
+
+_CHECKPOINT = work_file("merge", 0, "checkpoint")
+_CHECKPOINT_SECONDS = 10
+_MOST_LOSSES = 5
+_MERGES_SHOWN = 40
 
 
 def count(unit: Unit[TrainBpe]) -> Facts:
     """Map: a shard becomes word counts, partitioned by hash."""
     partitions = unit.stage_named("reduce").units
     with CountsWriter(unit.create_work("words")) as file:
-        for table in count_words((record.text for record in unit.records()), unit.spec):
+        for table in _tables_of(unit):
             for partition, words in enumerate(table.partitions(partitions)):
                 file.write(partition, words)
     return {}
 
 
+def _tables_of(unit: Unit[TrainBpe]) -> Iterator[WordTable]:
+    splitting = splitting_of(unit.spec, base_of(unit.spec, unit.folder))
+    counting = Counting(splitting)
+    for number, records in groupby(unit.records(), lambda record: record.file):
+        file = unit.plan.inputs[number]
+        weight = unit.spec.weight_of(file.path)
+        if file.is_counts:
+            from shardmill.tasks.bpe.tables import read_table
+
+            for columns in read_table(file.path, splitting):
+                yield from counting.add_words(Words(*columns), weight)
+                unit.progress(0)
+        else:
+            yield from counting.add_texts((record.text.encode() for record in records), weight)
+    yield counting.table
+
+
 def reduce(unit: Unit[TrainBpe]) -> Facts:
-    """Reduce: sum one partition's word counts over all shards, and count its pairs."""
+    """Reduce: sum one partition's word counts over all shards."""
     table = WordTable()
     for shard in range(len(unit.plan.shards)):
         with unit.open_work("count", shard, "words") as file:
@@ -37,49 +66,110 @@ def reduce(unit: Unit[TrainBpe]) -> Facts:
                 table.add(words)
         unit.progress(0)
     words = table.by_count()
+    if len(words.counts) and (
+        words.counts[0] <= 0 or words.counts.astype(float) @ words.lengths > 2**55
+    ):
+        raise JobFailed("The counts are too large to be added up. Give a lower --weight.")
     with CountsWriter(unit.create_work("words")) as counts:
         counts.write(unit.number, words)
-    np.save(unit.create_work("pairs"), training.pairs_of(words, alphabet_for(unit.spec)))
     unit.progress(1)
     return {"words": len(words.counts), "cells": cells_needed(words)}
 
 
 def merge(unit: Unit[TrainBpe]) -> Facts:
-    """Sum the partitions' pair counts, and run the merge loop over all distinct words."""
-    reduced = unit.facts_of("reduce")
-    cells = sum(facts["cells"] for facts in reduced)
-    if cells >= MAX_CELLS:
-        raise JobFailed(
-            f"The corpus's distinct words take {cells / 1e9:.1f} GB, and the merge holds at most "
-            f"{MAX_CELLS / 1e9:.1f} GB. Train on a part of the corpus."
-        )
+    """Lead the merge loop. If its team loses a member, a new one goes on from the checkpoint."""
+    cells, wanted = [facts["cells"] for facts in unit.facts_of("reduce")], unit.spec.merge_workers
+    has_checkpoint = unit.folder.has(_CHECKPOINT)
+    history = HISTORY.validate_json(unit.folder.read(_CHECKPOINT)) if has_checkpoint else History()
+    saved, losses = time.monotonic(), 0
 
-    def words_of(partition: int) -> Words:
-        with unit.open_work("reduce", partition, "words") as file:
-            [words] = read_counts(file, partition)
-        return words
+    def report(vocabulary: Vocabulary, so_far: History) -> None:
+        nonlocal history, saved, losses
+        history, losses = so_far, 0
+        unit.progress(vocabulary.size)
+        if time.monotonic() - saved >= _CHECKPOINT_SECONDS:
+            unit.folder.write(_CHECKPOINT, HISTORY.dump_json(history))
+            saved = time.monotonic()
 
-    def pairs_of(partition: int) -> Pairs:
-        with unit.open_work("reduce", partition, "pairs") as file:
-            pairs: Pairs = np.load(file)
-        return pairs
-
-    partitions = range(len(reduced))
-    pairs = list(map(pairs_of, partitions))
-    vocabulary = training.train(map(words_of, partitions), cells, pairs, unit.spec, unit.progress)
+    while True:
+        size, least = team_sizes(cells, unit.observer.workers(), wanted, room_in_this_process())
+        if wanted and size < wanted:
+            unit.observer.notify(f"The merge has {size} of the {wanted} workers that it asked for.")
+        try:
+            with unit.observer.team(size) as team:
+                vocabulary = take_part(unit.job, team, history, report)
+            break
+        except SlotsTaken:
+            if least > 1:
+                raise
+            size, vocabulary = 1, take_part(unit.job, Alone(), history, report)
+            break
+        except TeamLost:
+            if (losses := losses + 1) == _MOST_LOSSES:
+                raise JobFailed(
+                    f"The merge lost a worker {losses} times, perhaps for lack of memory. "
+                    "Look at the workers' logs, then run the job again to resume it."
+                ) from None
+        unit.observer.notify("The merge lost a worker, and goes on with a new team.")
     unit.create_work("json").write(json.dumps([vocabulary.ids, vocabulary.merges]).encode())
-    return {}
+    first = zip(vocabulary.new_merges[:_MERGES_SHOWN], history.merges, strict=False)
+    return {"workers": size, "first_merges": {" ".join(pair): its[2] for pair, its in first}}
+
+
+def take_part(
+    job: Job, team: Team, history: History, report: Callable[[Vocabulary, History], None]
+) -> Vocabulary:
+    """Run the merge loop on this member's partitions of the words."""
+    spec, stage = job.plan.parsed_spec, next(s for s in job.plan.stages if s.name == "reduce")
+    assert isinstance(spec, TrainBpe)
+    own, base = range(team.rank, stage.units, team.size), base_of(spec, job.folder)
+    partitions, reduced = _partitions(job, own), list(job.receipts_of(stage))
+    if base and base.takes_known_words_whole:
+        known = words_of(
+            {Bytes.unspell(token): -(1 << 60) for token in base.tokenizer["model"]["vocab"]}
+        )
+        partitions = (_without(words, known) for words in partitions)
+    capacity = sum(int(str(reduced[number].facts["cells"])) for number in own)
+    return training.train(partitions, capacity, spec, base, team, history, report)
+
+
+def _partitions(job: Job, numbers: range) -> Iterator[Words]:
+    for number in numbers:
+        with job.folder.open(work_file("reduce", number, "words")) as file:
+            yield from read_counts(file, number)
+
+
+def _without(words: Words, known: Words) -> Words:
+    table = WordTable()
+    table.add(words)
+    table.add(known)
+    return table.by_count(least=1)
 
 
 def export(unit: Unit[TrainBpe]) -> Facts:
+    spec, base = unit.spec, base_of(unit.spec, unit.folder)
     with unit.open_work("merge", 0, "json") as file:
         ids, merges = json.load(file)
-    for name, content in files_of(unit.spec, ids, merges).items():
+    for name, content in files_of(spec, base, ids, merges):
         unit.create(name).write(content.encode())
-    if len(ids) < unit.spec.vocab_size:
-        unit.warnings.append(_ran_out(unit.spec, len(ids)))
-    words = sum(facts["words"] for facts in unit.facts_of("reduce"))
-    return {"vocab_size": len(ids), "merges": len(merges), "distinct_words": words}
+    if spec.save_counts:
+        from shardmill.tasks.bpe.tables import write_table
+
+        partitions = _partitions(unit.job, range(unit.stage_named("reduce").units))
+        write_table(unit.create(COUNTS_FILE), partitions, splitting_of(spec, base))
+    if (size := max(ids.values()) + 1) < spec.largest_size:
+        unit.warnings.append(_ran_out(spec, size))
+    words, [merged] = (
+        sum(facts["words"] for facts in unit.facts_of("reduce")),
+        unit.facts_of("merge"),
+    )
+    return {
+        "vocab_size": size,
+        "merges": len(merges),
+        "distinct_words": words,
+        "merge_workers": merged.get("workers", 1),
+        "first_merges": merged.get("first_merges", {}),
+    }
 
 
 def _ran_out(spec: TrainBpe, size: int) -> str:
@@ -88,7 +178,7 @@ def _ran_out(spec: TrainBpe, size: int) -> str:
     within = f" within {' and '.join(limits)}" if limits else ""
     return (
         f"The corpus ran out of pairs{within}: "
-        f"the vocabulary has {size:,} tokens, not {spec.vocab_size:,}."
+        f"the vocabulary has {size:,} tokens, not {spec.largest_size:,}."
     )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from shardmill.broker.errors import UsageError
 from shardmill.broker.specs import TrainBpe
-from shardmill.tasks.bpe.alphabets import Token, alphabet_for
+from shardmill.tasks.bpe.alphabets import Existing, Token, alphabet_for
 
 
 class Vocabulary:
@@ -12,31 +12,43 @@ class Vocabulary:
 
     Every merge makes a new token. A stretch of text that becomes one token was never merged with
     its surroundings, so it went through the same merges wherever it stood: no token can be
-    reached in two ways.
+    reached in two ways. A `base` may hold tokens that its merges never make. Those pairs are left.
     """
 
-    def __init__(self, spec: TrainBpe, symbols_seen: Iterable[int]) -> None:
+    def __init__(
+        self, spec: TrainBpe, symbols_seen: Iterable[int], base: Existing | None = None
+    ) -> None:
         self.spec = spec
-        self.alphabet = alphabet_for(spec)
-        self.ids = {token: index for index, token in enumerate(spec.special_tokens)}
-        self.merges: list[tuple[str, str]] = []
+        self.alphabet = base or alphabet_for(spec)
+        self.ids = dict(base.ids) if base else {t: n for n, t in enumerate(spec.special_tokens)}
+        self._old_merges = base.merges if base else []
+        self.new_merges: list[tuple[str, str]] = []
         for symbol in self.alphabet.members(symbols_seen):
             # A special token of one character, such as "|", shares its id with that symbol.
             self.ids.setdefault(self.alphabet.spell((symbol,)), len(self.ids))
-        if self.room < 0:
+        self.size = base.last_symbol if base else len(self.ids)
+        if self.size > min(spec.sizes):
             raise UsageError(
-                f"A vocabulary of {spec.vocab_size:,} is smaller than this corpus's alphabet. "
-                f"Run again with --overwrite and a --vocab-size of {len(self.ids)} or more."
+                f"A vocabulary of {min(spec.sizes):,} is smaller than this corpus's alphabet. "
+                f"Run again with --overwrite and a --vocab-size of {self.size} or more."
             )
+
+    @property
+    def merges(self) -> list[tuple[str, str]]:
+        return self._old_merges + self.new_merges
 
     @property
     def room(self) -> int:
         """How many more merges fit."""
-        return self.spec.vocab_size - len(self.ids)
+        return self.spec.largest_size - self.size
+
+    def has(self, token: Token) -> bool:
+        return self.alphabet.spell(token) in self.ids
 
     def id_of(self, token: Token) -> int:
         return self.ids[self.alphabet.spell(token)]
 
     def add_merge(self, left: Token, right: Token) -> None:
-        self.merges.append((self.alphabet.spell(left), self.alphabet.spell(right)))
-        self.ids[self.alphabet.spell(left + right)] = len(self.ids)
+        self.new_merges.append((self.alphabet.spell(left), self.alphabet.spell(right)))
+        self.ids[self.alphabet.spell(left + right)] = self.size
+        self.size += 1

@@ -4,13 +4,13 @@ import json
 import posixpath
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from glob import has_magic
 from typing import Any, NamedTuple
 
 from shardmill.broker.errors import JobFailed, UsageError
 from shardmill.broker.questions import UPLOADS
-from shardmill.broker.specs import Spec
+from shardmill.broker.specs import COUNTS_FILE, Spec
 from shardmill.broker.wording import printable, some_of
 from shardmill.tasks.corpus.formats import format_of
 from shardmill.tasks.folder import ERRORS, MANIFEST, OWNER, WORK
@@ -28,10 +28,12 @@ class File:
     size: int
     #: Changes when the file is written to.
     version: str
+    #: It is a table of word counts, which its job reads by itself as one record.
+    is_counts: bool = False
 
     def check_unchanged(self) -> None:
         fs, path = locate(self.path)
-        if _file(self.path, fs.info(path)) != self:
+        if _file(self.path, fs.info(path)) != replace(self, is_counts=False):
             raise JobFailed(
                 f"{self.path} changed while the job ran. Start it anew with --overwrite."
             )
@@ -70,6 +72,19 @@ def list_files(inputs: Iterable[str], output: str | None, spec: Spec) -> Listing
         if path != printable(path):
             raise UsageError(f"The name of {path} is not UTF-8. Rename the file.")
     return Listing(list(files.values()), list(passed_over))
+
+
+def list_tables(urls: Iterable[str], output: str | None, spec: Spec) -> list[File]:
+    """Tables of word counts. A job's output folder stands for the one that it has saved."""
+
+    def named(url: str) -> str:
+        fs, path = locate(url)
+        return f"{url}/{COUNTS_FILE}" if fs.exists(f"{path}/{MANIFEST}") else url
+
+    files = list_files(
+        map(named, urls), output, spec.model_copy(update={"input_format": "parquet"})
+    ).files
+    return [replace(file, is_counts=True) for file in files]
 
 
 def _parts_of(url: str) -> list[str] | None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from hashlib import blake2b
 from itertools import takewhile
 from typing import Any
@@ -47,6 +48,8 @@ class Corpus:
 
     def frames(self, source: Source, span: range | None = None) -> Iterator[Frame]:
         """The frames of a file, or of a span of its bytes."""
+        if source.path in self._tables:
+            return iter([(1, "")])
         if span:
             return jsonl.frames_in_range(source, span.start, span.stop)
         return frames_of(source, self.spec.input_format or format_of(source.path)[0] or "text")
@@ -95,6 +98,10 @@ class Corpus:
         """The record's own id, or None."""
         own = field_of(item.fields, self.spec.id_field)
         return None if own is MISSING or own == "" else own
+
+    @cached_property
+    def _tables(self) -> set[str]:
+        return {file.path for file in self.files if file.is_counts}
 
     def _draws(self, index: int, line: int) -> bool:
         """A record's lot follows from the seed and its place, so no shard or worker matters."""

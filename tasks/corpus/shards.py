@@ -38,7 +38,8 @@ class Shard(NamedTuple):
 
 def has_ranges(file: File, spec: Spec) -> bool:
     named, compression = format_of(file.path)
-    return (spec.input_format or named, compression, spec.encoding) == ("jsonl", None, "utf-8")
+    is_plain = (spec.input_format or named, compression, spec.encoding) == ("jsonl", None, "utf-8")
+    return is_plain and not file.is_counts
 
 
 def cut(
@@ -62,7 +63,7 @@ def cut(
     room = 0.0
     for index, (file, size, weight) in enumerate(zip(files, sizes, weights, strict=False)):
         is_ranged, content = has_ranges(file, spec), size * packing_of(file, spec)
-        is_one_record = (spec.input_format or format_of(file.path)[0]) == "audio"
+        is_one_record = file.is_counts or (spec.input_format or format_of(file.path)[0]) == "audio"
         if content > (target if is_ranged else largest_whole) and not is_one_record:
             shards += _slices("range" if is_ranged else "stream", index, size, content / target)
             room = 0

@@ -26,8 +26,7 @@ _CHOICES = "Give a folder from train-bpe, a tokenizer.json, or a name on the Hug
 
 def find_tokenizer(spec: Encode) -> Preparation:
     name = spec.tokenizer
-    is_path = name.startswith("/") or "://" in name
-    fetch, revision = (_from_storage(name), None) if is_path else _from_hub(name)
+    fetch, revision = files_of_tokenizer(name)
     model = fetch("tokenizer.json")
     is_classic = model is None
     try:
@@ -46,6 +45,11 @@ def find_tokenizer(spec: Encode) -> Preparation:
         settings |= {"eos_id": eos_id, "dtype": "uint16" if largest < 2**16 else "int32"}
         digests["end-of-text token"] = str(eos_id)
     return Preparation(digests, settings, model)
+
+
+def files_of_tokenizer(name: str) -> tuple[Fetch, str | None]:
+    """With its commit, if it is on the hub."""
+    return (_from_storage(name), None) if name.startswith("/") or "://" in name else _from_hub(name)
 
 
 def _classic(fetch: Fetch) -> bytes | None:

@@ -1,23 +1,22 @@
 """The kernels as one function, and tokenizers' trainer as the reference."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
 
 import numpy as np
-from tokenizers import Regex, Tokenizer, models, pre_tokenizers, trainers
+from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, trainers
 
 from shardmill.tasks.bpe import training
-from shardmill.tasks.bpe.alphabets import alphabet_for
-from shardmill.tasks.bpe.counting import count_words
+from shardmill.tasks.bpe.counting import Counting
 from shardmill.tasks.bpe.kernels.cells import cells_needed
-from shardmill.tasks.bpe.kernels.words import Words, WordTable
+from shardmill.tasks.bpe.kernels.words import WordTable, words_of
 from shardmill.tasks.bpe.patterns import PATTERNS
+from shardmill.tasks.bpe.splitting import splitting_of
 
 
 def as_words(counts):
-    encoded = [word.encode() for word in counts]
-    text = np.frombuffer(b"".join(encoded), np.uint8).copy()
-    lengths = np.array(list(map(len, encoded)), np.int64)
-    return Words(text, lengths, np.array(list(counts.values()), np.int64))
+    return words_of({word.encode(): count for word, count in counts.items()})
 
 
 def as_dict(words):
@@ -25,25 +24,60 @@ def as_dict(words):
     return {w.tobytes().decode(): n for w, n in zip(pieces, words.counts.tolist(), strict=False)}
 
 
-def with_kernels(texts, spec, partitions=3):
-    return from_tables(count_words(texts, spec), spec, partitions)
+def count_words(texts, spec, base=None, **options):
+    counting = Counting(splitting_of(spec, base), **options)
+    yield from counting.add_texts(text.encode() for text in texts)
+    yield counting.table
 
 
-def from_tables(tables, spec, partitions=3):
-    sums = [WordTable() for _ in range(partitions)]
+def with_kernels(texts, spec, base=None, **options):
+    return from_tables(count_words(texts, spec, base), spec, base, **options)
+
+
+class Thread:
+    """A member of a team in this process."""
+
+    def __init__(self, rank, messages, barrier):
+        self.rank, self.size, self._messages, self._barrier = (
+            rank,
+            barrier.parties,
+            messages,
+            barrier,
+        )
+
+    def exchange(self, message):
+        self._messages[self.rank] = bytes(message)
+        self._barrier.wait()
+        everyones = list(self._messages)
+        self._barrier.wait()
+        return everyones
+
+
+def from_tables(tables, spec, base=None, members=1, history=None, report=lambda *so_far: None):
+    sums = [WordTable() for _ in range(4)]
     for table in tables:
-        for total, words in zip(sums, table.partitions(partitions), strict=True):
+        for total, words in zip(sums, table.partitions(4), strict=True):
             total.add(words)
-    words = [total.by_count() for total in sums]
-    pairs = [training.pairs_of(partition, alphabet_for(spec)) for partition in words]
-    vocabulary = training.train(words, sum(map(cells_needed, words)), pairs, spec, lambda _: None)
-    return vocabulary.ids, vocabulary.merges
+    messages, barrier = [None] * members, Barrier(members, timeout=60)
+
+    def take_part(rank):
+        own = [total.by_count() for total in sums[rank::members]]
+        team, so_far = Thread(rank, messages, barrier), history or training.History()
+        vocabulary = training.train(
+            own, sum(map(cells_needed, own)), spec, base, team, so_far, report
+        )
+        return vocabulary.ids, vocabulary.merges
+
+    with ThreadPoolExecutor(members) as threads:
+        first, *others = threads.map(take_part, range(members))
+    assert all(other == first for other in others)
+    return first
 
 
-def splitter(pretokenizer):
+def splitter(pretokenizer, pattern=None):
     if pretokenizer == "classic":
         return pre_tokenizers.WhitespaceSplit()
-    return pre_tokenizers.Split(Regex(PATTERNS[pretokenizer]), "isolated")
+    return pre_tokenizers.Split(Regex(pattern or PATTERNS[pretokenizer]), "isolated")
 
 
 def with_tokenizers(texts, spec):
@@ -52,8 +86,10 @@ def with_tokenizers(texts, spec):
     tokenizer.pre_tokenizer = (
         pre_tokenizers.ByteLevel(add_prefix_space=False)  # Its own copy of the pattern.
         if spec.pretokenizer == "gpt2"
-        else pre_tokenizers.Sequence([splitter("gpt4"), to_bytes])
+        else pre_tokenizers.Sequence([splitter(spec.pretokenizer, spec.pattern), to_bytes])
     )
+    if spec.normalize:
+        tokenizer.normalizer = getattr(normalizers, spec.normalize.upper())()
     trainer = trainers.BpeTrainer(
         vocab_size=spec.vocab_size,
         special_tokens=list(spec.special_tokens),

@@ -10,9 +10,11 @@ from shardmill.client import TrainBpe
 from shardmill.tasks.bpe import plain
 from shardmill.tasks.bpe.kernels.scan import BREAK, PADDING, spans
 
-every_pretokenizer = pytest.mark.parametrize("pretokenizer", ["gpt2", "gpt4", "classic"])
+every_pretokenizer = pytest.mark.parametrize(
+    "pretokenizer", ["gpt2", "gpt4", "qwen", "o200k", "classic"]
+)
 
-TRICKY = "'sStTrReEvVmMlLdDſa1٣²  \t\r\n\x0b\x1c\x85\xa0\u2028\u3000.@[`{é中😀\u0301\x00"
+TRICKY = "'sStTrReEvVmMlLdDſa1٣²  \t\r\n\x0b\x1c\x85\xa0\u2028\u3000./@[`{é中😀ǅ\u0301\x00"
 EVERY_CHARACTER = [chr(code) for code in range(0x110000) if not 0xD800 <= code <= 0xDFFF]
 
 
@@ -36,10 +38,11 @@ def assert_agrees(contexts, pretokenizer):
         assert scanned([text], pretokenizer) == expected([text], pretokenizer)
 
 
-@every_pretokenizer
+@pytest.mark.parametrize("pretokenizer", ["gpt2", "gpt4", "o200k", "classic"])
 def test_every_code_point_has_the_class_that_tokenizers_gives_it(pretokenizer):
-    # A letter, a number, a space and a sign each cut this context differently.
-    assert_agrees([f"a{c}.{c}1" for c in EVERY_CHARACTER], pretokenizer)
+    # A letter of either case or of none, a number, a space and a sign each cut this differently.
+    context = "a{0}.{0}1{0}A" if pretokenizer == "o200k" else "a{0}.{0}1"
+    assert_agrees(list(map(context.format, EVERY_CHARACTER)), pretokenizer)
 
 
 @pytest.mark.parametrize("pretokenizer", ["gpt2", "gpt4"])
@@ -51,7 +54,8 @@ def test_every_letter_ends_a_contraction_only_where_tokenizers_says(pretokenizer
 
 @every_pretokenizer
 def test_every_short_sequence_of_classes(pretokenizer):
-    texts = ["".join(text) for size in range(6) for text in product("s'1. \n\u3000", repeat=size)]
+    classes = "s'1. \n\u3000" + "S中\u0301/" * (pretokenizer == "o200k")
+    texts = ["".join(text) for size in range(6) for text in product(classes, repeat=size)]
     assert scanned(texts, pretokenizer) == expected(texts, pretokenizer)
 
 

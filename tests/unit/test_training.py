@@ -9,10 +9,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness import corpora
-from harness.trainers import as_dict, as_words, from_tables, with_kernels, with_tokenizers
+from harness.trainers import (
+    as_dict,
+    as_words,
+    count_words,
+    from_tables,
+    with_kernels,
+    with_tokenizers,
+)
 from shardmill.client import TrainBpe, UsageError
 from shardmill.tasks.bpe import plain
-from shardmill.tasks.bpe.counting import count_words
 from shardmill.tasks.bpe.counts import CountsWriter, read_counts
 from shardmill.tasks.bpe.kernels.words import WordTable
 

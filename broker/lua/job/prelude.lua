@@ -8,6 +8,7 @@
 
 local job = PREFIX .. 'job:' .. id
 local queued, leases, units = job .. ':queued', job .. ':leases', job .. ':units'
+local team, caller = job .. ':team', PREFIX .. 'caller'
 local running, ended = PREFIX .. 'running', PREFIX .. 'ended'
 local outputs, served, totals = PREFIX .. 'outputs', PREFIX .. 'served', PREFIX .. 'totals'
 
@@ -62,7 +63,19 @@ local function release(number)
   redis.call('HDEL', units, 'holder:' .. number, 'progress:' .. number)
 end
 
+local function disband()
+  local epoch, size = unpack(redis.call('HMGET', team, 'epoch', 'size'))
+  for rank = 0, (size or 0) - 1 do
+    redis.call('DEL', team .. ':' .. epoch .. ':' .. rank)
+  end
+  redis.call('DEL', team)
+  if redis.call('GET', caller) == id then
+    redis.call('DEL', caller)
+  end
+end
+
 local function close(state)
+  disband()
   redis.call('HSET', job, 'state', state, 'ended', now)
   redis.call('DEL', queued, leases, units)
   redis.call('SREM', running, id)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardmill.tasks.bpe.alphabets import Alphabet, Bytes, Characters
+from shardmill.tasks.bpe.alphabets import Alphabet, Characters
 from shardmill.tasks.bpe.kernels.jit import I64, U32, byte_at, kernel
 from shardmill.tasks.bpe.kernels.scan import code_point_at
 from shardmill.tasks.bpe.kernels.words import Words
@@ -36,7 +36,7 @@ def cells_needed(words: Words) -> int:
 def lay_out(partitions: Iterable[Words], capacity: int, alphabet: Alphabet) -> Cells:
     """`capacity` is the sum of the partitions' `cells_needed`. Only one is in memory at a time."""
     cells = Cells(np.zeros(capacity, np.uint32), np.zeros(capacity // _BLOCK + 1, np.int64))
-    symbol_of_byte = np.array(Bytes.SYMBOL_OF_BYTE, np.uint32)
+    symbol_of_byte = np.array(alphabet.SYMBOL_OF_BYTE, np.uint32)
     end_symbol = Characters.END if isinstance(alphabet, Characters) else 0
     used = 1
     for words in partitions:

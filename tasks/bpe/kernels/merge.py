@@ -12,9 +12,13 @@ same way: an entry's count is checked when it comes to the top.
 
 Both rest on one fact. All places of a pair arise at once, in the merge that makes the younger of
 its tokens, and from then on its count only falls.
+
+The words may be spread over several loops. Each has its own cells and lists, and the counts of
+all. A round has three steps: all loops `choose` the same merges, each does them in its own words
+(`join`), and each takes in the changes of all (`settle`).
 """
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -23,19 +27,32 @@ from numpy.typing import NDArray
 from shardmill.tasks.bpe.kernels.cells import BLOCK_BITS, GAP, Cells
 from shardmill.tasks.bpe.kernels.heap import Heap, heap_of, pop, push, replace_top
 from shardmill.tasks.bpe.kernels.jit import I64, U32, array_of, helper, kernel, prefetch
-from shardmill.tasks.bpe.kernels.pairs import Pairs, entries, home_of, key_of, slot_of, table_of
+from shardmill.tasks.bpe.kernels.pairs import (
+    PAIR,
+    Pairs,
+    entries,
+    home_of,
+    key_of,
+    slot_of,
+    table_of,
+)
 
 MAX_CELLS = 2**32  # Lists hold cells as 32-bit numbers.
 
 _LEFT, _RIGHT = range(2)
 _LOOKAHEAD = 16
-_PAUSED, _NEEDS_ROOM, _NO_PAIR_LEFT = range(3)
 
-# What one merge has seen of one neighbour on one side, and where that pair's list is being written.
-_TALLY = np.dtype([(name, np.int64) for name in ("count", "places", "cursor")])
-_NO_LIST = -1
+#: How often a new token has met one neighbour, which is `2 * token + side`.
+CHANGE = np.dtype([("neighbour", np.uint32), ("places", np.uint32), ("count", np.int64)])
+Changes = Annotated[NDArray[np.void], array_of(CHANGE)]
 _SIGHTING = np.dtype([("neighbour", np.uint32), ("cell", np.uint32)])
-_COUNTERS = np.dtype([(name, np.int64) for name in ("tokens", "pairs", "heap", "lists")])
+Sightings = Annotated[NDArray[np.void], array_of(_SIGHTING)]
+_END = 0  # The neighbour that follows a merge's last change, and its last sighting.
+
+# The sum of one merge's changes for a neighbour. Then `places` says where its list is written.
+_TALLY = np.dtype([("count", np.int64), ("places", np.int64)])
+_NO_LIST = -1
+_COUNTERS = np.dtype([(name, np.int64) for name in ("tokens", "pairs", "heap", "lists", "seen")])
 
 
 class _Loop(NamedTuple):
@@ -44,73 +61,79 @@ class _Loop(NamedTuple):
     pairs: Pairs
     heap: Heap
     lengths: U32  # By token, in cells.
-    origins: I64  # By token, the key of the pair that it joins.
-    # A neighbour is `2 * token + side`.
+    sizes: U32  # By token, in the symbols of the alphabet.
     tallies: Annotated[NDArray[np.void], array_of(_TALLY)]
-    neighbours: I64
-    sightings: Annotated[NDArray[np.void], array_of(_SIGHTING)]
+    neighbours: U32
     used: Annotated[NDArray[np.void], array_of(_COUNTERS)]
     min_count: int
-    max_length: int
+    max_size: int
 
 
-def find_merges(
-    cells: Cells,
-    pairs: Pairs,
-    *,
-    first_token: int,
-    merges: int,
-    min_count: int,
-    max_length: int,
-    report: Callable[[int], None],
-) -> list[tuple[int, int]]:
-    """Merge in place, and return the pairs in order. The nth makes the token `first_token + n`."""
-    tokens = first_token + merges
-    loop = _start(cells, pairs, first_token, tokens, min_count, max_length)
-    outcome, made = _PAUSED, 0
-    while made < merges and outcome != _NO_PAIR_LEFT:
-        # Merges get cheaper as they get rarer, so ever more go between two reports.
-        outcome = _merge_until(loop, min(first_token + made + made // 32 + 1, tokens))
-        if outcome == _NEEDS_ROOM:
-            loop = _with_table(loop, entries(loop.pairs), room=len(loop.pairs) // 2)
-        made = int(loop.used["tokens"][0]) - first_token
-        report(made)
-    return [divmod(key, 1 << 32) for key in loop.origins[first_token:][:made].tolist()]
+class MergeLoop:
+    def __init__(
+        self, cells: Cells, pairs: Pairs, sizes: U32, merges: int, min_count: int, max_size: int
+    ) -> None:
+        """`pairs` have the counts of all loops and the places of this one.
 
+        `sizes` are those of the tokens so far, so the first merge makes the token `len(sizes)`.
+        """
+        left, right = np.divmod(pairs["key"], 1 << 32)
+        pairs = pairs.compress(
+            (pairs["count"] >= min_count) & (sizes[left] + sizes[right] <= max_size)
+        )
+        pairs["first"] = np.cumsum(pairs["places"])  # The lists' ends: they are filled backwards.
+        places, tokens = int(pairs["places"].sum()), len(sizes) + merges
+        self._loop = _Loop(
+            cells=cells,
+            # A merged place adds two entries, and one of them fits into the list that was merged.
+            lists=np.empty(places + len(cells.symbols), np.uint32),
+            pairs=pairs,
+            heap=heap_of(pairs[:0], 0),
+            lengths=np.ones(tokens, np.uint32),
+            sizes=np.concatenate([sizes, np.zeros(merges, np.uint32)]),
+            tallies=np.zeros(2 * tokens, _TALLY),
+            neighbours=np.empty(2 * tokens + 1, np.uint32),
+            used=np.array([(len(sizes), 0, 0, places, 0)], _COUNTERS),
+            min_count=min_count,
+            max_size=max_size,
+        )
+        self._sightings, self._changes = np.empty(0, _SIGHTING), np.empty(0, CHANGE)
+        self._rebuild(pairs, room=1)
+        _fill_lists(cells.symbols, self._loop.pairs, self._loop.lists)
 
-def _start(
-    cells: Cells, pairs: Pairs, first_token: int, tokens: int, min_count: int, max_length: int
-) -> _Loop:
-    pairs = pairs.compress((pairs["count"] >= min_count) & (max_length >= 2))
-    pairs["first"] = np.cumsum(pairs["places"])  # The lists' ends: they are filled backwards.
-    places = int(pairs["places"].sum())
-    loop = _Loop(
-        cells=cells,
-        # A merged place adds two entries, and one of them fits into the list that was merged.
-        lists=np.empty(places + len(cells.symbols), np.uint32),
-        pairs=pairs,
-        heap=heap_of(pairs[:0], 0),
-        lengths=np.ones(tokens, np.uint32),
-        origins=np.zeros(tokens, np.int64),
-        tallies=np.zeros(2 * tokens, _TALLY),
-        neighbours=np.empty(2 * tokens + 1, np.int64),
-        # No later pair has more places than the pair whose merge made it.
-        sightings=np.empty(2 * int(pairs["places"].max(initial=0)), _SIGHTING),
-        used=np.array([(first_token, 0, 0, places)], _COUNTERS),
-        min_count=min_count,
-        max_length=max_length,
-    )
-    loop = _with_table(loop, pairs, room=1)
-    _fill_lists(cells.symbols, loop.pairs, loop.lists)
-    return loop
+    def choose(self, most: int) -> Pairs:
+        """The next merges, as far as none of them bears on another. Each must then be done."""
+        chosen = np.empty(most, PAIR)
+        return chosen[: _choose(self._loop, chosen)]
 
+    def forbid(self, key: int) -> None:
+        """Never merge this pair, and take back the others that were chosen with it."""
+        pairs = entries(self._loop.pairs)
+        self._rebuild(pairs.compress(pairs["key"] != key), room=1)
 
-def _with_table(loop: _Loop, pairs: Pairs, room: int) -> _Loop:
-    """Build the table and the heap anew, without the pairs that can no longer be merged."""
-    pairs = pairs.compress(pairs["count"] >= loop.min_count)
-    loop.used["pairs"] = loop.used["heap"] = len(pairs)
-    table = table_of(pairs, room)
-    return loop._replace(pairs=table, heap=heap_of(pairs, len(table) // 2))
+    def join(self, chosen: Pairs) -> Changes:
+        """Do the merges in this loop's words. The result is valid until the next call."""
+        if len(self._sightings) < (most := 2 * int(chosen["places"].sum()) + len(chosen)):
+            self._sightings, self._changes = np.empty(most, _SIGHTING), np.empty(most, CHANGE)
+        return self._changes[: _join_all(self._loop, chosen, self._sightings, self._changes)]
+
+    def settle(self, chosen: Pairs, changes: Sequence[Changes], own: int) -> None:
+        """Take in the changes of all loops. This one's are `changes[own]`."""
+        together = np.concatenate([each.view(np.uint8) for each in changes]).view(CHANGE)
+        cursors = np.cumsum([0, *map(len, changes[:-1])])
+        done, self._loop.used["seen"] = 0, 0
+        while True:
+            done += _settle(self._loop, chosen[done:], together, cursors, own, self._sightings)
+            if done == len(chosen):
+                return
+            self._rebuild(entries(self._loop.pairs), room=len(self._loop.pairs) // 2)
+
+    def _rebuild(self, pairs: Pairs, room: int) -> None:
+        """Make the table and the heap anew, without the pairs that can no longer be merged."""
+        pairs = pairs.compress(pairs["count"] >= self._loop.min_count)
+        self._loop.used["pairs"] = self._loop.used["heap"] = len(pairs)
+        table = table_of(pairs, room)
+        self._loop = self._loop._replace(pairs=table, heap=heap_of(pairs, len(table) // 2))
 
 
 @kernel
@@ -121,6 +144,11 @@ def _fill_lists(symbols: U32, pairs: Pairs, lists: U32) -> None:
             if pair.key:
                 pair.first -= 1
                 lists[pair.first] = cell
+
+
+@helper
+def _tokens_of(key: int) -> tuple[int, int]:
+    return key >> 32, key & 0xFFFFFFFF
 
 
 @helper
@@ -140,26 +168,48 @@ def _best_slot(loop: _Loop) -> int:
     return -1
 
 
+@kernel
+def _choose(loop: _Loop, chosen: Pairs) -> int:
+    """Take the best pairs, up to the first that can overlap one of them.
+
+    Merging (a, b) lowers only pairs (x, a) and (b, y), and its new pairs rank below those. So what
+    ranks above all of those comes next, as it would one merge at a time. After (a, a), no one knows.
+    """
+    used = loop.used[0]
+    for taken in range(len(chosen)):
+        slot = _best_slot(loop)
+        if slot < 0:
+            return taken
+        left, right = _tokens_of(loop.pairs[slot].key)
+        for earlier in chosen[:taken]:
+            its_left, its_right = _tokens_of(earlier.key)
+            if left == its_right or right == its_left or its_left == its_right:
+                return taken
+        chosen[taken] = loop.pairs[slot]
+        pop(loop.heap, used.heap)
+        used.heap -= 1
+    return len(chosen)
+
+
 @helper
-def _sight(
-    loop: _Loop, neighbour: int, cell: int, weight: int, sightings: int, neighbours: int
-) -> tuple[int, int]:
-    """Note that the new token and this neighbour form a pair that starts at `cell`."""
+def _tally(loop: _Loop, neighbour: int, count: int, places: int, neighbours: int) -> int:
+    """Add to a neighbour's tally. Return how many neighbours there now are."""
     tally = loop.tallies[neighbour]
     loop.neighbours[neighbours] = neighbour
-    neighbours += tally.places == 0
-    tally.count += weight
-    tally.places += 1
-    loop.sightings[sightings].neighbour, loop.sightings[sightings].cell = neighbour, cell
-    return sightings + 1, neighbours
+    neighbours += tally.count == 0
+    tally.count += count
+    tally.places += places
+    return neighbours
 
 
 @helper
-def _join(loop: _Loop, places: U32, left: int, right: int, new: int) -> tuple[int, int]:
+def _join(
+    loop: _Loop, places: U32, left: int, right: int, new: int, sightings: Sightings
+) -> tuple[int, int]:
     """Write the new token into the cells. Return the numbers of sightings and of neighbours."""
     symbols, weights = loop.cells
     left_length, length = loop.lengths[left], loop.lengths[new]
-    sightings = neighbours = 0
+    seen = neighbours = 0
     for index in range(len(places)):
         ahead = places[min(index + _LOOKAHEAD, len(places) - 1)]
         prefetch(symbols, ahead)
@@ -171,20 +221,36 @@ def _join(loop: _Loop, places: U32, left: int, right: int, new: int) -> tuple[in
         symbols[start] = symbols[start + left_length] = symbols[end - 1] = new
         before, after = symbols[start - 1], symbols[end]
         if before != GAP:
-            sightings, neighbours = _sight(
-                loop,
-                2 * before + _LEFT,
-                start - loop.lengths[before],
-                weight,
-                sightings,
-                neighbours,
-            )
+            neighbours = _tally(loop, 2 * before + _LEFT, weight, 1, neighbours)
+            sightings[seen].neighbour = 2 * before + _LEFT
+            sightings[seen].cell = start - loop.lengths[before]
+            seen += 1
         # If the same pair follows, it will be joined next, and will see this token on its left.
         if after != GAP and not (after == left and symbols[end + left_length] == right):
-            sightings, neighbours = _sight(
-                loop, 2 * after + _RIGHT, start, weight, sightings, neighbours
-            )
-    return sightings, neighbours
+            neighbours = _tally(loop, 2 * after + _RIGHT, weight, 1, neighbours)
+            sightings[seen].neighbour, sightings[seen].cell = 2 * after + _RIGHT, start
+            seen += 1
+    sightings[seen].neighbour = _END
+    return seen + 1, neighbours
+
+
+@kernel
+def _join_all(loop: _Loop, chosen: Pairs, sightings: Sightings, changes: Changes) -> int:
+    new, seen, changed = loop.used[0].tokens, 0, 0
+    for pair in chosen:
+        left, right = _tokens_of(pair.key)
+        loop.lengths[new] = loop.lengths[left] + loop.lengths[right]
+        loop.sizes[new] = loop.sizes[left] + loop.sizes[right]
+        places = loop.lists[pair.first : pair.first + pair.places]
+        its_sightings, neighbours = _join(loop, places, left, right, new, sightings[seen:])
+        for neighbour in loop.neighbours[:neighbours]:
+            change, tally = changes[changed], loop.tallies[neighbour]
+            change.neighbour, change.places, change.count = neighbour, tally.places, tally.count
+            tally.count = tally.places = 0
+            changed += 1
+        changes[changed].neighbour = _END
+        new, seen, changed = new + 1, seen + its_sightings, changed + 1
+    return changed
 
 
 @helper
@@ -197,9 +263,10 @@ def _pairs_with(neighbour: int, left: int, right: int, new: int) -> tuple[int, i
 
 
 @helper
-def _recount(loop: _Loop, neighbours: I64, merged: int, left: int, right: int, new: int) -> None:
+def _recount(loop: _Loop, neighbours: U32, merged: int, new: int) -> None:
     """Move counts from the old pairs to the new ones, and find room for the new ones' lists."""
     pairs, used = loop.pairs, loop.used[0]
+    left, right = _tokens_of(pairs[merged].key)
     free = pairs[merged].first
     free_end = free + pairs[merged].places
     for neighbour in neighbours:
@@ -213,9 +280,9 @@ def _recount(loop: _Loop, neighbours: I64, merged: int, left: int, right: int, n
             old = pairs[slot_of(pairs, old_key)]
             if old.key:
                 old.count -= tally.count
-            length = loop.lengths[neighbour >> 1] + loop.lengths[new]
-            if tally.count < loop.min_count or length > loop.max_length:
-                tally.cursor = _NO_LIST
+            size = loop.sizes[neighbour >> 1] + loop.sizes[new]
+            if tally.count < loop.min_count or size > loop.max_size:
+                tally.places = _NO_LIST
                 continue
             pair = pairs[slot_of(pairs, key)]
             pair.key, pair.count, pair.places = key, tally.count, tally.places
@@ -223,7 +290,7 @@ def _recount(loop: _Loop, neighbours: I64, merged: int, left: int, right: int, n
                 pair.first, free = free, free + pair.places
             else:
                 pair.first, used.lists = used.lists, used.lists + pair.places
-            tally.cursor = pair.first
+            tally.places = pair.first
             push(loop.heap, used.heap, pair.count, key)
             used.heap += 1
             used.pairs += 1
@@ -231,27 +298,37 @@ def _recount(loop: _Loop, neighbours: I64, merged: int, left: int, right: int, n
 
 
 @kernel
-def _merge_until(loop: _Loop, tokens: int) -> int:
+def _settle(
+    loop: _Loop, chosen: Pairs, changes: Changes, cursors: I64, own: int, sightings: Sightings
+) -> int:
+    """Return how many merges are settled. The others need a larger table."""
     used = loop.used[0]
-    while used.tokens < tokens:
-        slot = _best_slot(loop)
-        if slot < 0:
-            return _NO_PAIR_LEFT
-        pair, new = loop.pairs[slot], used.tokens
-        if used.pairs + 2 * min(pair.places, new + 1) > len(loop.pairs) // 2:
-            return _NEEDS_ROOM
-        left, right = pair.key >> 32, pair.key & 0xFFFFFFFF
-        loop.origins[new], loop.lengths[new] = pair.key, loop.lengths[left] + loop.lengths[right]
-        used.tokens += 1
-
-        places = loop.lists[pair.first : pair.first + pair.places]
-        sightings, neighbours = _join(loop, places, left, right, new)
-        _recount(loop, loop.neighbours[:neighbours], slot, left, right, new)
-        for sighting in loop.sightings[:sightings]:
-            tally = loop.tallies[sighting.neighbour]
-            if tally.cursor != _NO_LIST:
-                loop.lists[tally.cursor] = sighting.cell
-                tally.cursor += 1
+    for done in range(len(chosen)):
+        if (
+            used.pairs + 2 * min(chosen[done].count // loop.min_count, used.tokens + 1)
+            > len(loop.pairs) // 2
+        ):
+            return done
+        neighbours = 0
+        for member in range(len(cursors)):
+            at = cursors[member]
+            while changes[at].neighbour != _END:
+                change = changes[at]
+                places = change.places * (member == own)
+                neighbours = _tally(loop, change.neighbour, change.count, places, neighbours)
+                at += 1
+            cursors[member] = at + 1
+        _recount(
+            loop, loop.neighbours[:neighbours], slot_of(loop.pairs, chosen[done].key), used.tokens
+        )
+        seen = used.seen
+        while sightings[seen].neighbour != _END:
+            tally = loop.tallies[sightings[seen].neighbour]
+            if tally.places != _NO_LIST:
+                loop.lists[tally.places] = sightings[seen].cell
+                tally.places += 1
+            seen += 1
         for neighbour in loop.neighbours[:neighbours]:
             loop.tallies[neighbour].count = loop.tallies[neighbour].places = 0
-    return _PAUSED
+        used.tokens, used.seen = used.tokens + 1, seen + 1
+    return len(chosen)

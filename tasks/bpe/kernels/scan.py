@@ -25,11 +25,12 @@ BREAK = b"\xff"
 PADDING = BREAK * 16
 
 _BATCH = 16_384  # Pre-tokens per call: few enough that their text is still cached when counted.
-_GPT2, _GPT4, _CLASSIC = range(3)
-_SCANNERS = {"gpt2": _GPT2, "gpt4": _GPT4, "classic": _CLASSIC}
+_GPT2, _GPT4, _QWEN, _O200K, _CLASSIC = range(5)
+_SCANNERS = {"gpt2": _GPT2, "gpt4": _GPT4, "qwen": _QWEN, "o200k": _O200K, "classic": _CLASSIC}
 
 _OTHER, _LETTER, _NUMBER, _SPACE, _END = range(5)
-_BREAK, _BLANK, _QUOTE, _CR, _LF = BREAK + b" '\r\n"
+_CLASS, _UPPER, _LOWER = 7, 8, 16  # The bits of an entry in the table of characters.
+_BREAK, _BLANK, _QUOTE, _SLASH, _CR, _LF = BREAK + b" '/\r\n"
 _D, _E, _L, _M, _R, _S, _T, _V = b"delmrstv"
 _LOWER_CASE = 0x20
 _EACH_BYTE = 0x0101010101010101
@@ -39,9 +40,15 @@ _EACH_A, _EACH_PAST_Z = np.uint64(ord("a") * _EACH_BYTE), np.uint64((ord("z") + 
 
 def _class_table() -> Text:
     table = np.full(0x110000, _OTHER, np.uint8)
-    for name, kind in {"letter": _LETTER, "number": _NUMBER, "space": _SPACE}.items():
+    for name, kind in {
+        "letter": _LETTER,
+        "number": _NUMBER,
+        "space": _SPACE,
+        "upper": _UPPER,
+        "lower": _LOWER,
+    }.items():
         for run in character_classes()[name]:
-            table[run.start : run.stop] = kind
+            table[run.start : run.stop] |= kind
     return table
 
 
@@ -73,11 +80,17 @@ def code_point_at(text: Text, at: int) -> tuple[int, int]:
 
 
 @helper
-def _class_at(text: Text, classes: Text, at: int) -> tuple[int, int]:
+def _entry_at(text: Text, classes: Text, at: int) -> tuple[int, int]:
     if byte_at(text, at) == _BREAK:
         return _END, at + 1
     code, after = code_point_at(text, at)
     return byte_at(classes, code), after
+
+
+@helper
+def _class_at(text: Text, classes: Text, at: int) -> tuple[int, int]:
+    entry, after = _entry_at(text, classes, at)
+    return entry & _CLASS, after
 
 
 @helper
@@ -145,7 +158,7 @@ def _gpt2_end(text: Text, classes: Text, at: int) -> int:
 
 
 @helper
-def _gpt4_end(text: Text, classes: Text, at: int) -> int:
+def _gpt4_end(text: Text, classes: Text, at: int, digits: int) -> int:
     lead = byte_at(text, at)
     if lead == _QUOTE:
         end = _contraction_end(text, at, _LOWER_CASE)
@@ -154,18 +167,29 @@ def _gpt4_end(text: Text, classes: Text, at: int) -> int:
     kind, after = _class_at(text, classes, at + (lead == _BLANK))
     if kind == _LETTER:
         return _letters_end(text, classes, after)
-    if lead != _BLANK:
+    if kind != _NUMBER and lead != _BLANK and lead != _CR and lead != _LF:
         second, after_second = _class_at(text, classes, after)
-        if kind == _NUMBER:
-            if second != _NUMBER:
-                return after
-            third, after_third = _class_at(text, classes, after_second)
-            return after_third if third == _NUMBER else after_second
-        if second == _LETTER and lead != _CR and lead != _LF:
+        if second == _LETTER:
             return _letters_end(text, classes, after_second)
+    return _no_word_end(text, classes, at, digits, _LF)
+
+
+@helper
+def _no_word_end(text: Text, classes: Text, at: int, digits: int, trailer: int) -> int:
+    """Match digits, or signs with the line ends and `trailer` bytes behind them, or spaces."""
+    kind, end = _class_at(text, classes, at)
+    if kind == _NUMBER:
+        for _ in range(digits - 1):
+            kind, after = _class_at(text, classes, end)
+            if kind != _NUMBER:
+                break
+            end = after
+        return end
+    if byte_at(text, at) == _BLANK:
+        kind, end = _class_at(text, classes, end)
     if kind == _OTHER:
-        end = _run_end(text, classes, after, _OTHER)
-        while byte_at(text, end) in (_CR, _LF):
+        end = _run_end(text, classes, end, _OTHER)
+        while byte_at(text, end) in (_CR, _LF, trailer):
             end += 1
         return end
     end = _run_end(text, classes, at, _SPACE)
@@ -173,6 +197,36 @@ def _gpt4_end(text: Text, classes: Text, at: int) -> int:
         if byte_at(text, line_end - 1) in (_CR, _LF):
             return line_end
     return _spare_last_space(text, at, end)
+
+
+@helper
+def _cased_ends(text: Text, classes: Text, at: int) -> tuple[int, int]:
+    """Where UPPER*LOWER+ ends, and where UPPER+ does. 0 stands for no match."""
+    start, lower_end = at, 0
+    entry, after = _entry_at(text, classes, at)
+    while entry & _UPPER:
+        at, lower_end = after, after if entry & _LOWER else lower_end
+        entry, after = _entry_at(text, classes, at)
+    upper_end = at if at > start else 0
+    while entry & _LOWER:
+        lower_end = after
+        entry, after = _entry_at(text, classes, after)
+    return lower_end, upper_end
+
+
+@helper
+def _o200k_end(text: Text, classes: Text, at: int) -> int:
+    entry, after = _entry_at(text, classes, at)
+    may_lead = entry & _CLASS in (_OTHER, _SPACE) and byte_at(text, at) not in (_CR, _LF)
+    end, upper_end = _cased_ends(text, classes, after if may_lead else at)
+    if not end and may_lead and entry & _LOWER:  # A mark, which is also a word by itself.
+        end = after
+    end = end or upper_end
+    if not end:
+        return _no_word_end(text, classes, at, 3, _SLASH)
+    if byte_at(text, end) == _QUOTE:
+        return _contraction_end(text, end, _LOWER_CASE) or end
+    return end
 
 
 @helper
@@ -194,10 +248,12 @@ def _scan(text: Text, at: int, scanner: int, classes: Text, starts: I64, ends: I
             at += 1
             continue
         starts[found] = at
-        if scanner == _GPT4:
-            at = _gpt4_end(text, classes, at)
-        elif scanner == _GPT2:
+        if scanner == _GPT2:
             at = _gpt2_end(text, classes, at)
+        elif scanner in (_GPT4, _QWEN):
+            at = _gpt4_end(text, classes, at, 3 if scanner == _GPT4 else 1)
+        elif scanner == _O200K:
+            at = _o200k_end(text, classes, at)
         else:
             at = _classic_end(text, classes, at)
         ends[found] = at

@@ -9,6 +9,7 @@ in the arena, behind its length:
     empty     0               0                       0
 """
 
+from collections.abc import Mapping
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -41,6 +42,13 @@ class Words(NamedTuple):
     text: U8
     lengths: I64
     counts: I64
+
+
+def words_of(counts: Mapping[bytes, int]) -> Words:
+    text = np.frombuffer(b"".join(counts), np.uint8).copy()
+    return Words(
+        text, np.fromiter(map(len, counts), np.int64), np.fromiter(counts.values(), np.int64)
+    )
 
 
 class WordTable:
@@ -79,8 +87,9 @@ class WordTable:
         edges = np.cumsum(np.bincount(homes, minlength=partitions))[:-1]
         return [self._spell(partition) for partition in np.split(entries, edges)]
 
-    def by_count(self) -> Words:
+    def by_count(self, least: int | None = None) -> Words:
         entries = self._entries()
+        entries = entries if least is None else entries.compress(entries["count"] >= least)
         return self._spell(entries.take(np.argsort(entries["count"], kind="stable")))
 
     def _entries(self) -> Slots:

@@ -1,0 +1,83 @@
+"""Several slots that work on one unit, and exchange messages through a Redis stream each.
+
+A team has an epoch. When it loses a member, the others leave, and its leader calls a new one. Only
+one leader calls at a time, so two teams never each hold half of the slots. See `lua/job/call.lua`.
+"""
+
+from typing import Any, NamedTuple
+
+from shardmill.broker.errors import JobFailed, ShardmillError
+from shardmill.broker.ledger import Ledger
+from shardmill.broker.queues import KEY_PREFIX
+
+_WAIT_MS = 250
+
+
+class Capacity(NamedTuple):
+    """A worker's, for one queue."""
+
+    slots: int
+    memory: int
+
+
+class TeamLost(ShardmillError):
+    """A member has gone, or the job has ended."""
+
+
+class SlotsTaken(ShardmillError):
+    """Another unit is calling a team. This one must give up its slot, and come again."""
+
+
+class Member:
+    def __init__(self, ledger: Ledger, job_id: str, epoch: str, rank: int, size: int) -> None:
+        self.rank, self.size = rank, size
+        self._ledger, self._job_id, self._epoch = ledger, job_id, epoch
+        self._redis: Any = ledger.address.connect(as_text=False)
+        self._streams = [f"{KEY_PREFIX}job:{job_id}:team:{epoch}:{n}".encode() for n in range(size)]
+        self._round = 0
+
+    def exchange(self, message: bytes | memoryview) -> list[bytes]:
+        own, before = self._streams[self.rank], f"{self._round}-1"
+        self._round += 1
+        messages = {own: bytes(message)}
+        with self._ledger.address.translating_errors():
+            pipeline = self._redis.pipeline(transaction=False)
+            # Nobody can be more than one round behind. A team that has ended has no streams.
+            entry = own, {"m": messages[own]}, f"{self._round}-1"
+            pipeline.xadd(*entry, maxlen=2, approximate=False, nomkstream=True)
+            while missing := {stream: before for stream in self._streams if stream not in messages}:
+                found = pipeline.xread(missing, count=1, block=_WAIT_MS).execute()[-1]
+                messages |= {stream: entries[0][1][b"m"] for stream, entries in found or ()}
+                if not found:
+                    self.check()
+        return [messages[stream] for stream in self._streams]
+
+    def beat(self, error: str | None = None) -> Any:
+        """Say that this member lives, or why it does not."""
+        arguments = {"epoch": self._epoch, "rank": self.rank, "lease": self._ledger.lease_ms}
+        return self._ledger.link.run("job/beat", self._job_id, error=error, **arguments)
+
+    def check(self) -> None:
+        match self.beat():
+            case str(error):
+                raise JobFailed(error)
+            case None:
+                raise TeamLost("The merge has lost a worker.")
+
+    def leave(self) -> None:
+        self._redis.close()
+        if self.rank == 0:
+            self._ledger.link.run("job/disband", self._job_id, epoch=self._epoch)
+
+
+def capacities(ledger: Ledger, queue: str) -> list[Capacity]:
+    with ledger.address.translating_errors():
+        heard: Any = ledger.redis.hkeys(f"{KEY_PREFIX}heard")
+    counts = {
+        (what, worker): int(n) for what, n, worker in (field.split(" ", 2) for field in heard)
+    }
+    return [
+        Capacity(slots, counts["memory", worker])
+        for (what, worker), slots in counts.items()
+        if what == queue and ("memory", worker) in counts
+    ]

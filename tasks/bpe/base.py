@@ -1,0 +1,65 @@
+"""`--extend`: the tokenizer that training goes on from."""
+
+import json
+from functools import lru_cache
+from hashlib import sha256
+
+from shardmill.broker.errors import UsageError
+from shardmill.broker.specs import TrainBpe
+from shardmill.tasks.bpe.alphabets import Existing
+from shardmill.tasks.folder import MODEL, OutputFolder
+from shardmill.tasks.kinds import Preparation
+
+_CONFIG_KEPT = ("_token", "_tokens", "chat_template", "model_max_length", "_side", "_spaces")
+
+
+def prepare_base(spec: TrainBpe) -> Preparation:
+    from shardmill.tasks.encode.finding import files_of_tokenizer
+
+    assert spec.extend
+    fetch, revision = files_of_tokenizer(spec.extend)
+    try:
+        from tokenizers import Tokenizer
+
+        # Saving it again brings an old file to today's form.
+        tokenizer = json.loads(Tokenizer.from_buffer(fetch("tokenizer.json") or b"").to_str())
+    except UsageError:
+        raise
+    except Exception as error:  # tokenizers raises nothing narrower.
+        raise UsageError(
+            f"There is no tokenizer.json at {spec.extend} that loads ({error})."
+        ) from error
+    model = tokenizer["model"]
+    has_marks = model.get("continuing_subword_prefix") or model.get("end_of_word_suffix")
+    if model["type"] != "BPE" or has_marks or "ByteLevel" not in str(tokenizer["pre_tokenizer"]):
+        raise UsageError(
+            f"{spec.extend} is no byte-level BPE tokenizer. Only those can be extended."
+        )
+    if (size := Existing(tokenizer).last_symbol) >= min(spec.sizes):
+        raise UsageError(f"{spec.extend} has {size:,} tokens. Give a larger --vocab-size.")
+
+    config = json.loads(fetch("tokenizer_config.json") or "{}")
+    config = json.loads(fetch("special_tokens_map.json") or "{}") | config
+    config = {
+        k: v for k, v in config.items() if k.endswith(_CONFIG_KEPT) and not k.startswith("add_")
+    }
+    if template := fetch("chat_template.jinja"):
+        config["chat_template"] = template.decode()
+    named = json.loads(fetch("config.json") or "{}")
+    for role in ("bos_token", "eos_token"):
+        for added in tokenizer["added_tokens"]:
+            if added["id"] == named.get(f"{role}_id"):
+                config.setdefault(role, added["content"])
+    content = json.dumps([tokenizer, config]).encode()
+    return Preparation(
+        {"tokenizer to extend": sha256(content).hexdigest()}, {"revision": revision}, content
+    )
+
+
+def base_of(spec: TrainBpe, folder: OutputFolder) -> Existing | None:
+    return _stored(folder) if spec.extend else None
+
+
+@lru_cache(maxsize=1)
+def _stored(folder: OutputFolder) -> Existing:
+    return Existing(*json.loads(folder.read(MODEL)))

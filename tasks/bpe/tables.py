@@ -1,0 +1,101 @@
+"""Word counts as Parquet: a row has a `word`, which is one pre-token, and its `count`."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from shardmill.broker.errors import UsageError
+from shardmill.broker.wording import some_of
+from shardmill.tasks.bpe.splitting import Splitting
+from shardmill.tasks.storage import locate
+
+_SIGNATURE = b"shardmill.splitting"
+_ROWS = 1 << 18
+
+#: The fields of `kernels.words.Words`. Planning reads tables too, and must not wait for kernels.
+Columns = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+
+def write_table(file: BinaryIO, partitions: Iterable[Columns], splitting: Splitting) -> None:
+    schema = pa.schema(
+        {"word": pa.string(), "count": pa.int64()}, {_SIGNATURE: splitting.signature}
+    )
+    with pq.ParquetWriter(
+        file, schema, compression="zstd", use_dictionary=False, write_page_checksum=True
+    ) as writer:
+        for text, lengths, counts in partitions:
+            offsets = pa.py_buffer(np.concatenate([[0], np.cumsum(lengths)]))
+            words = pa.LargeStringArray.from_buffers(len(lengths), offsets, pa.py_buffer(text))
+            for start in range(0, len(words), _ROWS):
+                own = pa.concat_arrays([words[start : start + _ROWS]]).cast(pa.string())
+                writer.write_table(pa.table([own, counts[start : start + _ROWS]], schema=schema))
+
+
+def check_table(url: str, splitting: Splitting) -> None:
+    with _opened(url) as (table, _):
+        stored = (table.metadata.metadata or {}).get(_SIGNATURE)
+    if stored and stored.decode() != splitting.signature:
+        raise UsageError(
+            f"{url} was counted with another pre-tokenizer or normalizer. "
+            "Give the options of the job that saved it."
+        )
+
+
+def read_table(url: str, splitting: Splitting) -> Iterator[Columns]:
+    """A word may stand in several rows. One that holds a special token is cut there."""
+    with _opened(url) as (table, names):
+        for batch in table.iter_batches(_ROWS, columns=names, use_threads=False):
+            words, counts = (
+                batch[names[0]].cast(pa.large_string()),
+                batch[names[1]].cast(pa.int64()),
+            )
+            if words.null_count or counts.null_count or (pc.min(counts).as_py() or 0) < 0:
+                raise UsageError(
+                    f"{url} has a row with a null, or with a count below 0. Remove it."
+                )
+            if (
+                splitting.scanner == "classic"
+                and pc.any(pc.match_substring_regex(words, r"[\s\p{Z}]")).as_py()
+            ):
+                raise UsageError(
+                    f"{url} has a word with a space, which the classic form cannot hold."
+                )
+            for token in sorted(splitting.special_tokens, key=len, reverse=True):
+                if pc.any(pc.match_substring(words, token)).as_py():
+                    pieces = pc.split_pattern(words, token)
+                    words, counts = pieces.flatten(), counts.take(pc.list_parent_indices(pieces))
+            is_kept = pc.and_(pc.greater(counts, 0), pc.not_equal(words, ""))
+            words, counts = words.filter(is_kept), counts.filter(is_kept)
+            if len(words):
+                offsets = np.frombuffer(words.buffers()[1], np.int64)[words.offset :][
+                    : len(words) + 1
+                ]
+                text = np.frombuffer(words.buffers()[2], np.uint8)[offsets[0] : offsets[-1]]
+                yield text, np.diff(offsets), counts.to_numpy()
+
+
+@contextmanager
+def _opened(url: str) -> Iterator[tuple[pq.ParquetFile, list[str]]]:
+    """The table, and the names of its two columns as it spells them."""
+    fs, path = locate(url)
+    try:
+        with fs.open(path) as file:
+            table = pq.ParquetFile(file, page_checksum_verification=True)
+            names = {name.lower(): name for name in table.schema_arrow.names}
+            if not {"word", "count"} <= names.keys():
+                raise UsageError(
+                    f'{url} needs the columns "word" and "count". It has: {some_of([*names.values()])}.'
+                )
+            yield table, [names["word"], names["count"]]
+    except (pa.ArrowException, OSError) as error:
+        if isinstance(error, MemoryError) or getattr(error, "errno", None):
+            raise
+        cause = str(error).partition("\n")[0].rstrip(". ")
+        raise UsageError(
+            f"{url} is no Parquet table of texts and whole numbers ({cause})."
+        ) from error
