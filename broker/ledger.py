@@ -133,7 +133,7 @@ class Ledger:
         self._run("notify", job_id, text=printable(text))
 
     def sweep(self, worker: str, slots: Mapping[str, int]) -> None:
-        """Announce a worker's slots and its "memory". Re-send lost units unless another just did."""
+        """Announce a worker's slots and memory. Re-send lost units, unless another just did."""
         with self.address.translating_errors():
             clock: Any = self.redis.time()
             fields = {f"{queue} {count} {worker}": clock[0] for queue, count in slots.items()}

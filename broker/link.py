@@ -8,7 +8,7 @@ import asyncio
 import json
 import os
 import time
-from collections.abc import AsyncIterator, Coroutine, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Coroutine, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache
 from hashlib import sha1
@@ -158,6 +158,8 @@ class _Session:
         self.redis: Any = address.connect_async()
         self._mailboxes: dict[str, _SharedMailbox] = {}
         self._listener: asyncio.Task[None] | None = None
+        self._lifetime = self._live()
+        next(each_at_once(self._lifetime))
 
     @contextmanager
     def expecting(self, questions: Sequence[str]) -> Iterator[Mailbox]:
@@ -169,13 +171,25 @@ class _Session:
             yield mailbox
         finally:
             for name in questions:
-                del self._mailboxes[name]
+                self._mailboxes.pop(name, None)
 
     async def close(self) -> None:
-        if self._listener:
-            self._listener.cancel()
-            await asyncio.wait([self._listener])
-        await self.redis.aclose()
+        await self._lifetime.aclose()
+
+    async def _live(self) -> AsyncGenerator[None]:
+        """A loop that ends closes its generators, and so this one's connections."""
+        try:
+            yield
+        finally:
+            self._fail("The client has been closed.")
+            if self._listener:
+                self._listener.cancel()
+                await asyncio.wait([self._listener])
+            await self.redis.aclose()
+
+    def _fail(self, reason: str) -> None:
+        while self._mailboxes:
+            self._mailboxes.popitem()[1].arrived.put_nowait(BrokerError(reason))
 
     async def _listen(self) -> None:
         while self._mailboxes:
@@ -183,10 +197,8 @@ class _Session:
                 with self._address.translating_errors():
                     found = await self.redis.blpop([self._key], _LISTEN_SECONDS)
             except BrokerError as error:
-                for each in self._mailboxes.values():
-                    each.arrived.put_nowait(BrokerError(str(error)))
-                return
-            if found and (mailbox := self._mailboxes.get(found[1].partition(" ")[0])):
+                return self._fail(str(error))
+            if found and (mailbox := self._mailboxes.pop(found[1].partition(" ")[0], None)):
                 mailbox.arrived.put_nowait(found[1])
 
 

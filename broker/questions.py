@@ -20,6 +20,10 @@ _ERRORS = {"refused": UsageError, "overloaded": Overloaded, "failed": JobFailed}
 Answer = TypeVar("Answer", bound=Message)
 
 
+def is_upload(path: str) -> bool:
+    return f"/{UPLOADS}/" in path
+
+
 class _PageQuestion(Message):
     job_id: str
     job: str

@@ -49,6 +49,9 @@ def _job_status(
     queue = stages[open_stage].queue
     is_unserved = job["state"] == "running" and queue not in served
     read, failed = int(job.get("read", 0)), int(job.get("failed", 0))
+    summary = Summary.model_validate_json(job["summary"]) if "summary" in job else None
+    if summary:  # It may have been finished before it was submitted.
+        read, failed = summary.records.read, summary.records.failed
     submitted = job.get("submitted") or job.get("started:0")
     return JobStatus.model_validate(
         {
@@ -66,7 +69,7 @@ def _job_status(
             "unserved_queue": served_with(queue) if is_unserved else None,
             "error": job.get("error"),
             "refused": job.get("refused") == "1",
-            "summary": Summary.model_validate_json(job["summary"]) if "summary" in job else None,
+            "summary": summary,
         }
     )
 

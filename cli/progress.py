@@ -61,7 +61,7 @@ def _bars(console: Console) -> Iterator[Callable[[JobStatus], None]]:
                         bars[stage.name],
                         total=total,
                         completed=stage.done,
-                        figures=figures_of(stage),
+                        figures=figures_of(stage, is_live=status.state == "running"),
                     )
             if time.monotonic() - drawn >= _REDRAW_SECONDS:
                 drawn = time.monotonic()
@@ -81,6 +81,8 @@ def _lines(console: Console) -> Iterator[Callable[[JobStatus], None]]:
             is_due = state == "running" and time.monotonic() - printed >= _LINE_SECONDS
             if stage.measure and (stage.state != state or is_due):
                 last[stage.name] = stage.state, time.monotonic()
-                console.print(f"{stage.name}: {figures_of(stage)}")
+                console.print(
+                    f"{stage.name}: {figures_of(stage, is_live=status.state == 'running')}"
+                )
 
     yield draw

@@ -173,6 +173,7 @@ def up(
         if extras.is_installed("flower"):
             dashboard, password_file = home.flower(flower_port)
             running.callback(dashboard.stop)
+            dashboard.is_vital = False
             others.append(dashboard)
             where = f"in {password_file}" if password_file else "the one that you have set"
             click.echo(f"Flower's user is shardmill, and its password is {where}.", err=True)

@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from hashlib import blake2b
 from math import inf
 from secrets import token_hex
@@ -33,7 +34,8 @@ async def ask(
         except BrokerError:
             raise  # They expire.
         except BaseException:
-            await connection.link.call("question/forget", names=names, queue=queue)
+            with suppress(BrokerError):
+                await connection.link.call("question/forget", names=names, queue=queue)
             raise
     return [decode_answer(replies[name], kind) for name in names]
 

@@ -232,11 +232,13 @@ def _paths(locations: Iterable[Any]) -> list[str]:
     if not given:
         raise UsageError("A job needs at least one input: a file, a folder, a glob or a record.")
     if not all(isinstance(each, str | os.PathLike) for each in given):
-        raise UsageError('Inputs must all be paths, or else all records such as {"text": "..."}.')
+        raise UsageError('Inputs must be paths. `submit` also takes only records: {"text": "..."}.')
     return list(map(absolute_input, given))
 
 
 def _check_is_record_job(spec: Spec) -> None:
+    if not isinstance(spec, Spec):
+        raise UsageError("Give a spec, such as Ner() with its parentheses.")
     if not isinstance(spec, RecordSpec):
         raise UsageError(f"{spec.job} gives no row for each record. Use `submit`.")
 

@@ -32,6 +32,8 @@ def run_question(spec: RecordSpec[Any], records: InlineRecords) -> RunQuestion:
     if isinstance(records, bytes) and not spec.reads("audio"):
         _check_size(records)
         return RunQuestion(job=spec.job, parameters=spec.parameters, content=records)
+    if spec.limit or spec.sample:
+        raise UsageError("--limit and --sample are for files. Here each record gets its row.")
     content = bytearray()
     for record in [records] if isinstance(records, bytes) else records:
         content += _as_line(_fields_of(record, spec), spec).encode()
@@ -53,11 +55,11 @@ async def chunks_of(records: AsyncIterator[Any], spec: Spec) -> AsyncIterator[st
         if "id" in spec.optional_fields and fields.get("id") in (None, ""):
             fields["id"] = f"-:{place}"
         lines.append(_as_line(fields, spec))
-        if len(lines[-1]) > _LARGEST_RECORD:
+        if (its_size := len(lines[-1].encode())) > _LARGEST_RECORD:
             raise UsageError(
                 f"Record {place:,} is larger than {_LARGEST_RECORD >> 20} MiB. Split it."
             )
-        if (size := size + len(lines[-1])) >= _CHUNK_BYTES:
+        if (size := size + its_size) >= _CHUNK_BYTES:
             yield "".join(lines)
             lines, size = [], 0
     if lines:

@@ -11,7 +11,7 @@ from typing import Any
 from celery import Celery
 
 from shardmill.broker.app import ANSWER, ASSIST, RUN_UNIT
-from shardmill.broker.errors import BrokerError, JobFailed, ShardmillError
+from shardmill.broker.errors import BrokerError, JobFailed, Overloaded, ShardmillError
 from shardmill.broker.inbox import Inbox
 from shardmill.broker.jobs import FINISH, PLAN, Request, UnitId, control_stage
 from shardmill.broker.ledger import Lease, Ledger
@@ -99,7 +99,7 @@ class _Attempt:
                 self._work()
         except _LeaseLost:
             return "given up"
-        except SlotsTaken:
+        except (SlotsTaken, Overloaded):  # The latter: a request's model is in the way of ours.
             self._ledger.postpone(self._lease)
             return "postponed"
         except BrokerError:

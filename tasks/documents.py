@@ -9,6 +9,7 @@ from typing import Literal
 from pydantic import JsonValue
 
 from shardmill.broker.jobs import Message, Records, Stage
+from shardmill.broker.questions import is_upload
 from shardmill.broker.specs import Spec, parse_spec
 from shardmill.tasks.corpus.files import File
 from shardmill.tasks.corpus.shards import Shard, streams
@@ -45,6 +46,9 @@ class Fingerprint(Message):
         for name, digest in self.digests.items():
             if earlier.digests.get(name) != digest:
                 yield f"the {name} has changed"
+        if self.inputs != earlier.inputs and is_upload(self.inputs[0].path):
+            yield "the records are others"
+            return
         before = {file.path: file for file in earlier.inputs}
         after = {file.path: file for file in self.inputs}
         yield from (f"{path} is no longer an input" for path in before if path not in after)

@@ -41,7 +41,8 @@ def finish_job(folder: OutputFolder, started: datetime) -> Manifest:
 
 def tidy(folder: OutputFolder, manifest: Manifest) -> None:
     """The records that a client sent stay only while a retry may need them."""
-    folder.remove_uploads(keep={file.path for file in manifest.inputs if manifest.records.failed})
+    if not manifest.records.failed:
+        folder.remove_uploads({file.path for file in manifest.inputs}, and_abandoned=True)
 
 
 def manifest_of(folder: OutputFolder, started: datetime) -> Manifest | None:

@@ -13,6 +13,7 @@ import os
 import posixpath
 from collections.abc import Callable, Collection, Container, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from datetime import UTC, datetime, timedelta
 from pathlib import PurePosixPath
 from secrets import token_hex
 from typing import BinaryIO, TypeVar, cast
@@ -162,11 +163,13 @@ class OutputFolder:
         with self._staged(name, UPLOADS, lambda: None) as file:
             file.write(content)
 
-    def remove_uploads(self, keep: Container[str]) -> None:
+    def remove_uploads(self, urls: Container[str], *, and_abandoned: bool = False) -> None:
+        """Others may be those of a client that is still sending, unless they are a day old."""
         with suppress(OSError):
-            for name in self.names(UPLOADS):
-                if f"{self.url}/{UPLOADS}/{name}" not in keep:
-                    self._fs.rm_file(self._path(f"{UPLOADS}/{name}"))
+            for name in (f"{UPLOADS}/{name}" for name in self.names(UPLOADS)):
+                path = self._path(name)
+                if f"{self.url}/{name}" in urls or (and_abandoned and self._age_of(path).days):
+                    self._fs.rm_file(path)
             if not self._fs.async_impl:
                 self._fs.rmdir(self._path(UPLOADS))
 
@@ -177,6 +180,10 @@ class OutputFolder:
                 self._fs.rm_file(path)
             if not self._fs.async_impl:
                 self._fs.rmdir(self._path(WORK))
+
+    def _age_of(self, path: str) -> timedelta:
+        age: timedelta = datetime.now(UTC) - self._fs.modified(path)
+        return max(age, timedelta())
 
     def _path(self, name: str) -> str:
         confine(posixpath.join(self.url, name))  # A link in the folder may lead out of it.

@@ -4,14 +4,14 @@ A file may have been mended meanwhile. Then all of its shards are done again, wi
 """
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from shardmill.broker.errors import UsageError
 from shardmill.tasks import survey
 from shardmill.tasks.corpus.files import File
 from shardmill.tasks.corpus.shards import Shard
 from shardmill.tasks.documents import Manifest, Plan, Receipt, Units
-from shardmill.tasks.folder import MANIFEST, REPORT, OutputFolder, work_file
+from shardmill.tasks.folder import OutputFolder, work_file
 from shardmill.tasks.kinds import kind_of
 
 
@@ -23,14 +23,36 @@ def with_mended_files(earlier: Plan | Manifest, now: Plan) -> Plan | Manifest:
     return earlier
 
 
-def plan_retry(
-    earlier: Plan | Manifest, now: Plan, folder: OutputFolder
-) -> tuple[Plan, dict[int, Receipt]]:
-    """The plan, and the receipts that stay valid. This writes nothing."""
+class Retry(NamedTuple):
+    plan: Plan
+    #: The shards whose files are as they were, each with its receipt if it is done.
+    unchanged: dict[int, Receipt | None]
+
+    def reopen(self, folder: OutputFolder) -> None:
+        """Leave in the work folder just what it can use. A stream must be cut where it was."""
+        stage = self.plan.stages[0].name
+        done = {number: receipt for number, receipt in self.unchanged.items() if receipt}
+        sound = {
+            work_file(stage, n, ""): receipt
+            for n, receipt in done.items()
+            if not receipt.records.failed
+        }
+        cuts = {work_file(stage, number, "cut") for number in self.unchanged}
+        others = (name for name in folder.work_files() if name not in cuts)
+        folder.remove(name for name in others if name[: name.find(".") + 1] not in sound)
+        for numbers in self.plan.streams.values():
+            if any(work_file(stage, number, "") in sound for number in numbers):
+                for number in done.keys() & numbers:
+                    folder.write(work_file(stage, number, "cut"), b"%d" % done[number].records.read)
+        for name, receipt in sound.items():
+            folder.store(f"{name}done", receipt)
+
+
+def plan_retry(earlier: Plan | Manifest, now: Plan, folder: OutputFolder) -> Retry | None:
+    """None if no unit can be kept. This writes nothing."""
+    if (units := _units_of(earlier, folder)) is None:
+        return None
     changed = {n for n, file in enumerate(now.inputs) if file != earlier.inputs[n]}
-    units = _units_of(earlier, folder)
-    if units is None:
-        return now.model_copy(update={"replaces": earlier.files}), {}
     spec, shards = now.parsed_spec, list(_refitted(units.shards, now.inputs, changed))
     kind = kind_of(spec)
     changes: dict[str, Any] = {
@@ -38,36 +60,16 @@ def plan_retry(
         "shards": shards,
         "files": kind.files(spec, shards),
         "surveyed": survey.shards_to_survey(shards, spec, kind.needs_lines(spec)),
-        "stages": kind.stages(spec, shards),
-        "replaces": earlier.replaces if isinstance(earlier, Plan) else [],
+        # The later stages keep their units, since the counts that stay are partitioned for those.
+        "stages": [*kind.stages(spec, shards)[:1], *getattr(earlier, "stages", [])[1:]],
+        "replaces": getattr(earlier, "replaces", []),
     }
-    plan = Plan(**dict(now) | changes)
-    kept = {
-        number: receipt
-        for number, receipt in units.receipts.items()
-        if changed.isdisjoint(
-            range(shards[number].file, shards[number].file + shards[number].files)
-        )
+    unchanged = {
+        number: units.receipts.get(number)
+        for number, shard in enumerate(shards)
+        if changed.isdisjoint(range(shard.file, shard.file + shard.files))
     }
-    return plan, kept
-
-
-def reopen(plan: Plan, receipts: dict[int, Receipt], folder: OutputFolder) -> None:
-    """Leave in the work folder just what the retry can use."""
-    stage = plan.stages[0].name
-    sound = {number for number, receipt in receipts.items() if not receipt.records.failed}
-    kept = {work_file(stage, number, "") for number in sound}
-    folder.remove(name for name in folder.work_files() if name[: name.find(".") + 1] not in kept)
-    for numbers in plan.streams.values():  # Its reader must cut a stream where it did before.
-        for number in receipts.keys() & numbers if sound.intersection(numbers) else ():
-            folder.write(work_file(stage, number, "cut"), b"%d" % receipts[number].records.read)
-    for number in sound:
-        folder.store(work_file(stage, number, "done"), receipts[number])
-
-
-def withdraw_result(folder: OutputFolder) -> None:
-    """Once the retry's plan is stored, the folder no longer holds a finished job."""
-    folder.remove([MANIFEST] + [REPORT] * folder.has_our_report())
+    return Retry(Plan(**dict(now) | changes), unchanged)
 
 
 def _units_of(earlier: Plan | Manifest, folder: OutputFolder) -> Units | None:

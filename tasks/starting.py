@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from shardmill.broker.errors import UsageError
 from shardmill.broker.jobs import Request
-from shardmill.broker.questions import UPLOADS, UploadQuestion
+from shardmill.broker.questions import UPLOADS, UploadQuestion, is_upload
 from shardmill.broker.wording import some_of
 from shardmill.tasks import survey
 from shardmill.tasks.documents import Manifest, Plan
@@ -15,7 +15,7 @@ from shardmill.tasks.finishing import tidy
 from shardmill.tasks.folder import ERRORS, MANIFEST, MODEL, OWNER, PLAN, REPORT, WORK, OutputFolder
 from shardmill.tasks.kinds import Notify, kind_of
 from shardmill.tasks.planning import Draft, draft_plan
-from shardmill.tasks.retrying import plan_retry, reopen, with_mended_files, withdraw_result
+from shardmill.tasks.retrying import Retry, plan_retry, with_mended_files
 from shardmill.tasks.storage import real_path
 
 _CHOOSE_ANOTHER = "Give a new or an empty folder as the output."
@@ -29,34 +29,67 @@ def start_job(
     The folder is not touched until every check has passed, and `confirm` has not raised: a planner
     that was given up for dead must not clear what its successor has made.
     """
-    _earlier_job(folder)  # Refuse a wrong folder before a corpus is listed, which can take long.
-    draft = draft_plan(request, notify)
+    earlier = _earlier_job(folder)  # Refuse a wrong folder before a corpus is listed.
+    uploads = {path for path in request.inputs if is_upload(path)}
+    if isinstance(earlier, Manifest) and _has_used_up(earlier, request, uploads, folder):
+        folder.remove_uploads(uploads)
+        return earlier
+    try:
+        return _start(request, draft_plan(request, notify), folder, confirm)
+    except UsageError:
+        folder.remove_uploads(uploads - _uploads_of(_earlier_job(folder)))
+        raise
+
+
+def _start(
+    request: Request, draft: Draft, folder: OutputFolder, confirm: Callable[[], None]
+) -> Plan | Manifest:
     earlier = _earlier_job(folder)
     if earlier is None or request.overwrite:
         _check_room(draft.plan, earlier, folder)
         confirm()
         folder.take_over()
-        return _begin(draft, _files_of(earlier) + [REPORT] * folder.has_our_report(), folder)
+        folder.remove_uploads(_uploads_of(earlier) - _uploads_of(draft.plan))
+        return _begin(draft, earlier, folder)
     is_retry = request.retry and (isinstance(earlier, Plan) or earlier.records.failed > 0)
     _check_same(draft.plan, with_mended_files(earlier, draft.plan) if is_retry else earlier, folder)
     if is_retry:
-        plan, receipts = plan_retry(earlier, draft.plan, folder)
+        retry = plan_retry(earlier, draft.plan, folder)
         confirm()
         folder.take_over()
-        reopen(plan, receipts, folder)
-        _store(plan, draft.preparation.content, folder)
-        withdraw_result(folder)
-        return plan
-    if isinstance(earlier, Manifest):
-        tidy(folder, earlier)
-    if isinstance(earlier, Manifest) and not folder.has(OWNER):
-        return earlier
+        return _retry(retry, draft, folder) if retry else _begin(draft, earlier, folder)
     confirm()
-    folder.take_over()
-    if isinstance(earlier, Manifest):  # The job was stopped as it tidied up.
+    if isinstance(earlier, Plan):
+        folder.take_over()
+        return _resume(earlier, draft, folder)
+    tidy(folder, earlier)
+    if folder.has(OWNER):  # The job was stopped as it tidied up.
+        folder.take_over()
         folder.remove_work()
-        return earlier
-    return _resume(earlier, draft, folder)
+    return earlier
+
+
+def _has_used_up(
+    earlier: Manifest, request: Request, uploads: set[str], folder: OutputFolder
+) -> bool:
+    """Whether this very job has finished, and removed records that were sent for the request."""
+    is_same = (
+        uploads == _uploads_of(earlier)
+        and request.spec.parameters == earlier.parsed_spec.parameters
+    )
+    names = [path.removeprefix(f"{folder.url}/") for path in uploads]
+    return is_same and not request.overwrite and len(folder.present(names)) < len(names)
+
+
+def _uploads_of(job: Plan | Manifest | None) -> set[str]:
+    return {file.path for file in job.inputs if is_upload(file.path)} if job else set()
+
+
+def _retry(retry: Retry, draft: Draft, folder: OutputFolder) -> Plan:
+    retry.reopen(folder)
+    _store(retry.plan, draft.preparation.content, folder)
+    folder.remove([MANIFEST] + [REPORT] * folder.has_our_report())
+    return retry.plan
 
 
 def store_upload(question: UploadQuestion) -> None:
@@ -68,8 +101,8 @@ def store_upload(question: UploadQuestion) -> None:
     folder.store_upload(question.file, question.lines.encode())
 
 
-def _begin(draft: Draft, old_files: list[str], folder: OutputFolder) -> Plan:
-    plan = draft.plan
+def _begin(draft: Draft, earlier: Plan | Manifest | None, folder: OutputFolder) -> Plan:
+    plan, old_files = draft.plan, _files_of(earlier) + [REPORT] * folder.has_our_report()
     folder.remove(folder.work_files())
     if plan.stages[-1].units == 1:  # It can replace the old result when the new one is ready.
         plan = plan.model_copy(update={"replaces": [MANIFEST, *old_files] if old_files else []})
@@ -146,9 +179,6 @@ def _check_same(plan: Plan, earlier: Plan | Manifest, folder: OutputFolder) -> N
         changes += [f"{name} is missing" for name in earlier.files if name not in present]
     if changes:
         state = "a finished" if isinstance(earlier, Manifest) else "an unfinished"
-        ours = {file.path for file in earlier.inputs}
-        if any(f"/{UPLOADS}/" in file.path for file in plan.inputs):
-            folder.remove_uploads(keep=ours)
         raise UsageError(
             f"{folder.url} holds {state} job, but {some_of(changes, '; ')}. "
             "Choose another output folder, or replace that job with --overwrite."

@@ -42,7 +42,8 @@ def confine(url: str | Path) -> None:
     name = str(url)
     is_url = "://" in name or name.startswith("nltk:")
     # A server may resolve dots and escapes in its own way, and "::" chains a second URL.
-    is_odd = is_url and ("::" in name or ".." in re.split(r"[/\\]", unquote(name)))
+    is_odd = "::" in name or ".." in re.split(r"[/\\]", unquote(name))
+    is_odd = is_odd if is_url else not name.startswith("/")  # fsspec expands "~" and "file:".
     place = f"{name if is_url else os.path.realpath(name)}/"
     if is_odd or not any(place.startswith(real_path(root).rstrip("/") + "/") for root in roots):
         raise UsageError(

@@ -33,6 +33,7 @@ class Home:
                 f"{folder} is too long a path for a socket. Give a shorter --dir, or a --port."
             )
         folder.mkdir(0o700, parents=True, exist_ok=True)
+        (folder / "jobs").mkdir(0o700, exist_ok=True)  # It holds the texts of requests too.
         #: What a client needs in its environment.
         self.variables = {"SHARDMILL_BROKER_URL": f"unix://{quote(str(self._socket))}"}
         self._password = Settings.load().password()
@@ -79,7 +80,11 @@ class Home:
 
     def _configuration(self) -> str:
         """In a file, since arguments show in the process list."""
-        settings: dict[str, object] = {"dir": self._folder, "logfile": "broker.log", "save": ""}
+        settings: dict[str, object] = {
+            "dir": self._folder / "jobs",
+            "logfile": "../broker.log",
+            "save": "",
+        }
         settings |= {"appendonly": "yes", "maxmemory-policy": "noeviction", "port": self._port or 0}
         settings |= {"requirepass": self._password or ""}
         if self._port is None:

@@ -22,6 +22,7 @@ from shardmill.workers import capacity, responder
 from shardmill.workers.pool import Pool, run_pool
 from shardmill.workers.supervision import Forked, Supervised
 
+_SLOTS_PER_RESPONDER = 4  # Each holds models of its own.
 _CONTROL_SLOTS = 2  # So that one long plan holds up no other, and no page of rows.
 
 
@@ -81,8 +82,9 @@ class Node:
         for pool in sorted(self._pools, key=lambda pool: pool.name == "cpu"):
             if pool.name == "cpu":  # Last, so that jobs are planned while it loads.
                 self._load_for(pool)
+                responders = min(pool.slots, max(pool.slots // _SLOTS_PER_RESPONDER, 2))
                 serve = partial(responder.run_process, pool.queues, self._address, os.getpid())
-                self._processes += [Forked("responder", serve) for _ in range(pool.slots)]
+                self._processes += [Forked("responder", serve) for _ in range(responders)]
             run = partial(run_pool, pool, self._address, os.getpid())
             self._processes.append(Forked(f"{pool.name} pool", run))
         gc.enable()

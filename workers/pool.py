@@ -54,14 +54,19 @@ class SlotLoader(AppLoader):
     """Celery calls this in the pool, and again in a spawned slot, which inherits nothing."""
 
     def on_worker_init(self) -> None:
-        bind(self.app, Ledger(Address.resolve()))
+        bind(self.app, Ledger(_address()))
 
     def on_worker_process_init(self) -> None:
         if slot := self.app.conf.get("device_slot"):
             import_module("shardmill.tasks.neural.model")  # While the job is being planned.
             preload = list(map(RunQuestion.model_validate_json, slot["preload"]))
-            stop = responder.start_threads(slot["queues"], Address.resolve(), preload)
+            stop = responder.start_threads(slot["queues"], _address(), preload)
             signals.worker_process_shutdown.connect(lambda **details: stop(), weak=False)
+
+
+def _address() -> Address:
+    """As it stands. The settings' password may be that of another broker."""
+    return Address(os.environ["SHARDMILL_BROKER_URL"])
 
 
 def run_pool(pool: Pool, address: Address, supervisor: int) -> None:

@@ -14,7 +14,7 @@ from contextlib import suppress
 from threading import Event, Thread
 
 from shardmill.broker.address import Address
-from shardmill.broker.errors import BrokerError, ShardmillError
+from shardmill.broker.errors import BrokerError
 from shardmill.broker.inbox import Inbox
 from shardmill.broker.ledger import Ledger
 from shardmill.broker.questions import RunQuestion
@@ -36,7 +36,7 @@ def warm(questions: Sequence[RunQuestion]) -> None:
     for question in questions:
         try:
             list(lane_of(question).answers([question.content]))
-        except ShardmillError as error:
+        except Exception as error:
             log.warning("Not preloaded: %s", error)
 
 

@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 
 _MAX_CRASHES = 5  # In a row, each within seconds of its start.
 _SETTLED_SECONDS = 10
+_PAUSE_SECONDS = 0.1
 
 
 def end_with_parent() -> None:
@@ -24,18 +25,24 @@ def end_with_parent() -> None:
 
 
 class Supervised(ABC):
+    #: Whether all else ends if it cannot start.
+    is_vital = True
+
     def __init__(self, name: str) -> None:
         self._name, self._crashes, self._started = name, 0, time.monotonic()
         self._start()
 
     def keep_alive(self) -> None:
-        if (status := self.status()) is None:
+        if (status := self.status()) is None or self._crashes >= _MAX_CRASHES:
             return
         was_quick = time.monotonic() - self._started < _SETTLED_SECONDS
         self._crashes = self._crashes + 1 if was_quick and status > 0 else 0
         if self._crashes >= _MAX_CRASHES:
+            if not self.is_vital:
+                return
             raise ShardmillError(f"The {self._name} fails whenever it starts. Its log says why.")
         log.warning("The %s ended with status %s. Starting it again.", self._name, status)
+        time.sleep(_PAUSE_SECONDS * was_quick)
         self._started = time.monotonic()
         self._start()
 

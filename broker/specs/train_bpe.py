@@ -41,8 +41,8 @@ def _weights_in(value: Any) -> Any:
     for each in listed:
         if not re.fullmatch(r".+=[1-9]\d{0,5}", str(each)):
             raise ValueError(
-                f"--weight cannot be {each!r}. Give a glob and a whole number below a million, such "
-                "as 'de/*=3'. For a half, give all other files 2."
+                f"--weight cannot be {each!r}. Give a glob and a whole number below a million, "
+                "such as 'de/*=3'. For a half, give all other files 2."
             )
     return listed
 
@@ -67,8 +67,8 @@ class TrainBpe(Spec):
 
     vocab_size: Annotated[Size | tuple[Size, ...], BeforeValidator(_sizes_in)] = Field(
         default=32_000,
-        description="Tokens in all: the special ones, the alphabet and the merges. Several, such as "
-        "8000,32000, each get a subfolder.",
+        description="Tokens in all: the special ones, the alphabet and the merges. Several, such "
+        "as 8000,32000, each get a subfolder.",
     )
     pretokenizer: Literal["gpt4", "gpt2", "o200k", "qwen", "classic"] = Field(
         default="gpt4",
@@ -100,7 +100,7 @@ class TrainBpe(Spec):
     )
     extend: PathOrName | None = Field(
         default=None,
-        description="Add tokens to this byte-level tokenizer: a folder, a tokenizer.json or a hub name.",
+        description="Add tokens to this byte-level tokenizer: a folder, a file or a hub name.",
         json_schema_extra={"metavar": "PATH|NAME"},
     )
     weights: Annotated[tuple[str, ...], BeforeValidator(_weights_in)] = Field(
@@ -112,14 +112,14 @@ class TrainBpe(Spec):
     save_counts: bool = Field(default=False, description="Also write the words' counts as Parquet.")
     from_counts: Annotated[tuple[PathOrName, ...], BeforeValidator(_one_or_several)] = Field(
         default=(),
-        description="Add a table of counts, a folder of them, or a job's output. Repeat it for more. "
-        "No INPUT is then needed.",
+        description="Add a table of counts, a folder of them, or a job's output. "
+        "Repeat it for more. No INPUT is then needed.",
         json_schema_extra={"metavar": "PATH"},
     )
     merge_workers: Annotated[int, Field(gt=0, le=1024)] | None = Field(
         default=None,
-        description="Processes that share the words in the merge. By default as memory needs, and as "
-        "speeds it up.",
+        description="Processes that share the words in the merge. By default as memory needs, "
+        "and as speeds it up.",
     )
 
     @property

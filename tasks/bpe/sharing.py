@@ -45,8 +45,8 @@ def team_sizes(
         raise JobFailed(
             f"The merge does not fit: with {members} of them, its workers need {needed}, and have "
             f"{decimal(int(room(members)))}. Start more workers or larger ones"
-            f"{', raise --merge-workers' * bool(wanted)}, and run the job again: its counts are kept. "
-            "Or train on a part of the corpus, with --sample."
+            f"{', raise --merge-workers' * bool(wanted)}, and run the job again: "
+            "its counts are kept. Or train on a part of the corpus, with --sample."
         )
     for_speed = min(sum(cells) // _CELLS_WORTH_A_MEMBER, _MOST_FOR_SPEED)
     return max(

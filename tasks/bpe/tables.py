@@ -96,6 +96,4 @@ def _opened(url: str) -> Iterator[tuple[pq.ParquetFile, list[str]]]:
         if isinstance(error, MemoryError) or getattr(error, "errno", None):
             raise
         cause = str(error).partition("\n")[0].rstrip(". ")
-        raise UsageError(
-            f"{url} is no Parquet table of texts and whole numbers ({cause})."
-        ) from error
+        raise UsageError(f"{url} is no Parquet table of words and counts ({cause}).") from error

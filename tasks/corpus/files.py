@@ -9,7 +9,7 @@ from glob import has_magic
 from typing import Any, NamedTuple
 
 from shardmill.broker.errors import JobFailed, UsageError
-from shardmill.broker.questions import UPLOADS
+from shardmill.broker.questions import is_upload
 from shardmill.broker.specs import COUNTS_FILE, Spec
 from shardmill.broker.wording import printable, some_of
 from shardmill.tasks.corpus.formats import format_of
@@ -58,6 +58,10 @@ def list_files(inputs: Iterable[str], output: str | None, spec: Spec) -> Listing
             raise UsageError(
                 f"The name of {some_of(others)} tells no format that {spec.job} reads. "
                 f"Give --input-format {formats}."
+            )
+        if not usable and is_upload(url):
+            raise UsageError(
+                "The job's records are no longer in its output folder. Submit them again."
             )
         if not usable and posixpath.basename(url) not in _MARKERS:
             raise UsageError(f"No file matches {url}. Name files, folders or globs that exist.")
@@ -154,6 +158,6 @@ class _Walk:
 def _file(url: str, info: Info) -> File:
     if info["type"] != "file" or info["size"] is None:
         raise UsageError(f"{url} is a pipe, or has no known size. Save it as a file first.")
-    if f"/{UPLOADS}/" in url:  # Its name tells its content, whenever it was written.
+    if is_upload(url):  # Its name tells its content, whenever it was written.
         return File(url, info["size"], "")
     return File(url, info["size"], next((str(info[key]) for key in _VERSIONS if key in info), ""))

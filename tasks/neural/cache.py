@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from shardmill.broker.errors import JobFailed
+from shardmill.broker.errors import Overloaded
 
 Loaded = TypeVar("Loaded")
 
@@ -41,7 +41,7 @@ class ModelCache(Generic[Loaded]):
 
     def _make_room(self, size: int) -> None:
         if size + sum(entry.size for entry in self._entries.values() if entry.users) > self._budget:
-            raise JobFailed(
+            raise Overloaded(
                 "The model does not fit beside the one that is in use. Try again later, or give "
                 "the worker a larger --model-memory."
             )

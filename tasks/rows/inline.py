@@ -84,7 +84,7 @@ def lane_of(question: RunQuestion) -> Lane:
     return _lane_of(question.job, json.dumps(question.parameters))
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=8)
 def _lane_of(job: str, parameters: str) -> Lane:
     spec = parse_spec(job, json.loads(parameters))
     assert isinstance(spec, RecordSpec)

@@ -201,10 +201,18 @@ def test_root_confines_what_jobs_read_and_write(broker, tmp_path, tokenizer):
 
 
 @pytest.mark.parametrize(
-    "url", ["s3://b/rootx/a", "s3://b/root/../a", "s3://b/root/%2e%2e/a", "s3://b/root/a::/etc"]
+    "url",
+    [
+        "s3://b/rootx/a",
+        "s3://b/root/../a",
+        "s3://b/root/%2e%2e/a",
+        "s3://b/root/a::/etc",
+        "file:/etc",
+        "~/a",
+    ],
 )
-def test_a_root_that_is_a_url(monkeypatch, url):
-    monkeypatch.setenv("SHARDMILL_ROOT", "/data\ns3://b/root")
+def test_other_ways_to_name_a_place_outside(monkeypatch, url):
+    monkeypatch.setenv("SHARDMILL_ROOT", f"{Path.cwd()}\ns3://b/root")
     confine("s3://b/root/a..b")
     with pytest.raises(UsageError):
         confine(url)

@@ -58,6 +58,25 @@ def test_an_iterable_goes_in_bounded_chunks_and_leaves_nothing_behind(mill, spec
     assert {path.name for path in out.iterdir()} == {*stamps(out), "errors.jsonl", "manifest.json"}
 
 
+@pytest.mark.parametrize("last", ["a", "b"])
+def test_a_job_that_ends_takes_no_records_from_a_client_that_still_sends(
+    mill, spec, out, monkeypatch, last
+):
+    monkeypatch.setattr(records, "_CHUNK_BYTES", 1)
+
+    def slowly():
+        yield {"text": last}
+        mill.submit(spec, [{"text": "a"}, {"text": "c"}], output=out).wait()
+        yield {"text": "c"}
+
+    job = mill.submit(spec, slowly(), output=out, overwrite=last == "b")
+    assert list(job.results()) == mill.run(spec, [last, "c"])
+    job.wait()
+    assert job.retry().wait().already_finished
+    assert job.status().records.read == 2
+    assert not (out / ".records").exists()
+
+
 def test_records_are_not_written_into_a_foreign_folder(mill, spec, tmp_path):
     (tmp_path / "mine").touch()
     with pytest.raises(UsageError, match="something else"):
@@ -164,6 +183,17 @@ def test_retry_takes_a_mended_file(mill, tokenizer, tmp_path, out, max_errors):
     assert (again.wait().records.failed, list(again.errors())) == (0, [])
     assert stamps(out)["part-00000000.jsonl"] == first
     assert again.retry().wait().already_finished
+
+
+def test_retry_does_all_again_where_the_manifest_names_no_units(mill, spec, tmp_path, out):
+    (tmp_path / "a.jsonl").write_bytes(lines(broken={250}))
+    job = mill.submit(spec, tmp_path / "a.jsonl", output=out)
+    job.wait()
+    manifest, result = json.loads((out / "manifest.json").read_bytes()), result_of(out)
+    del manifest["units"]
+    (out / "manifest.json").write_text(json.dumps(manifest))
+    job.retry().wait()
+    assert result_of(out) == result
 
 
 def test_retry_trains_a_tokenizer_anew(mill, tmp_path, out):

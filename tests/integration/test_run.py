@@ -136,6 +136,30 @@ def test_the_event_loop_goes_on_while_a_call_waits_and_a_cancelled_one_is_withdr
         assert not leftovers(broker)
 
 
+def test_closing_is_quick_ends_waiting_calls_and_a_loop_takes_its_connections_with_it(cluster):
+    mill, files = AsyncClient(cluster.address.url), psutil.Process().num_fds()
+    for _ in range(5):
+        asyncio.run(mill.run(Ner(), ["a"]))
+    assert psutil.Process().num_fds() <= files
+
+    async def main():
+        async with mill:
+            call = asyncio.create_task(mill.run(Ner(), english.texts(300), timeout=30))
+            await asyncio.sleep(0.1)
+        with pytest.raises(BrokerError, match="closed"):
+            await call
+
+    asyncio.run(main())
+    until(lambda: cluster.redis.keys("shardmill:mailbox:*"))
+    cluster.redis.delete(*leftovers(cluster))
+
+
+def test_a_local_client_ignores_a_clusters_password(monkeypatch, tokenizer, corpus, out):
+    monkeypatch.setenv("SHARDMILL_BROKER_PASSWORD", "another")
+    with Client.local(1) as mill:
+        assert mill.submit(Encode(tokenizer=tokenizer), corpus, output=out).wait(60).records.read
+
+
 def test_no_worker_overload_and_timeout_are_three_errors(broker):
     with Client(broker.address.url) as mill:
         with pytest.raises(NoWorker, match="--queues gpu"):

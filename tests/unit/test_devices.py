@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness import english, models
-from shardmill.client import Generate, JobFailed, Sentiment, UsageError
+from shardmill.client import Generate, Overloaded, Sentiment, UsageError
 from shardmill.tasks.neural.batches import in_batches
 from shardmill.tasks.neural.cache import ModelCache
 from shardmill.workers.devices import Gpu, assign
@@ -44,7 +44,7 @@ def test_the_model_used_longest_ago_leaves_first_and_one_in_use_never():
             pass
     assert set(alive) == {"a", "c"}
     with use("a"):
-        with pytest.raises(JobFailed, match="does not fit"), use("d", 7):
+        with pytest.raises(Overloaded, match="does not fit"), use("d", 7):
             pass
         with use("c"), use("a"):
             pass

@@ -173,7 +173,7 @@ def _choose(loop: _Loop, chosen: Pairs) -> int:
     """Take the best pairs, up to the first that can overlap one of them.
 
     Merging (a, b) lowers only pairs (x, a) and (b, y), and its new pairs rank below those. So what
-    ranks above all of those comes next, as it would one merge at a time. After (a, a), no one knows.
+    ranks above all of those comes next, as it would one merge at a time. (a, a) ends a round.
     """
     used = loop.used[0]
     for taken in range(len(chosen)):
@@ -196,7 +196,7 @@ def _tally(loop: _Loop, neighbour: int, count: int, places: int, neighbours: int
     """Add to a neighbour's tally. Return how many neighbours there now are."""
     tally = loop.tallies[neighbour]
     loop.neighbours[neighbours] = neighbour
-    neighbours += tally.count == 0
+    neighbours += int(tally.count == 0)
     tally.count += count
     tally.places += places
     return neighbours

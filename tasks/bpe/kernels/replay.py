@@ -24,7 +24,7 @@ def replay(cells: Cells, merges: Sequence[tuple[int, int, int]], longest_word: i
 
 @helper
 def _offer(word: U32, at: int, after: int, ranks: Pairs, heap: Heap, size: int) -> int:
-    """If the tokens at these two places have a merge, put it on the heap. Return the heap's size."""
+    """If the tokens at these places have a merge, put it on the heap. Return the heap's size."""
     pair = ranks[slot_of(ranks, key_of(word[at], word[after]))]
     if pair.key == 0:
         return size
