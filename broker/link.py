@@ -197,7 +197,8 @@ class _Session:
                 with self._address.translating_errors():
                     found = await self.redis.blpop([self._key], _LISTEN_SECONDS)
             except BrokerError as error:
-                return self._fail(str(error))
+                self._fail(str(error))
+                return
             if found and (mailbox := self._mailboxes.pop(found[1].partition(" ")[0], None)):
                 mailbox.arrived.put_nowait(found[1])
 

@@ -4,6 +4,7 @@ A team has an epoch. When it loses a member, the others leave, and its leader ca
 one leader calls at a time, so two teams never each hold half of the slots. See `lua/job/call.lua`.
 """
 
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from shardmill.broker.errors import JobFailed, ShardmillError
@@ -32,25 +33,44 @@ class Member:
     def __init__(self, ledger: Ledger, job_id: str, epoch: str, rank: int, size: int) -> None:
         self.rank, self.size = rank, size
         self._ledger, self._job_id, self._epoch = ledger, job_id, epoch
-        self._redis: Any = ledger.address.connect(as_text=False)
+        self._redis = ledger.address.connect(as_text=False)
         self._streams = [f"{KEY_PREFIX}job:{job_id}:team:{epoch}:{n}".encode() for n in range(size)]
         self._round = 0
 
     def exchange(self, message: bytes | memoryview) -> list[bytes]:
-        own, before = self._streams[self.rank], f"{self._round}-1"
+        """This runs a thousand times, so it goes without redis-py's client."""
+        own, before = self._streams[self.rank], b"%d-1" % self._round
         self._round += 1
         messages = {own: bytes(message)}
+        # Nobody can be more than one round behind. A team that has ended has no streams.
+        commands = [
+            ("XADD", own, "NOMKSTREAM", "MAXLEN", 2, b"%d-1" % self._round, "m", messages[own])
+        ]
         with self._ledger.address.translating_errors():
-            pipeline = self._redis.pipeline(transaction=False)
-            # Nobody can be more than one round behind. A team that has ended has no streams.
-            entry = own, {"m": messages[own]}, f"{self._round}-1"
-            pipeline.xadd(*entry, maxlen=2, approximate=False, nomkstream=True)
-            while missing := {stream: before for stream in self._streams if stream not in messages}:
-                found = pipeline.xread(missing, count=1, block=_WAIT_MS).execute()[-1]
-                messages |= {stream: entries[0][1][b"m"] for stream, entries in found or ()}
+            while missing := [stream for stream in self._streams if stream not in messages]:
+                read = (
+                    "XREAD",
+                    "COUNT",
+                    1,
+                    "BLOCK",
+                    _WAIT_MS,
+                    "STREAMS",
+                    *missing,
+                    *[before] * len(missing),
+                )
+                self._connection.send_packed_command(
+                    self._connection.pack_commands([*commands, read])
+                )
+                *_, found = (self._connection.read_response() for _ in range(len(commands) + 1))
+                messages |= {stream: entries[0][1][1] for stream, entries in found or ()}
+                commands = []
                 if not found:
                     self.check()
         return [messages[stream] for stream in self._streams]
+
+    @cached_property
+    def _connection(self) -> Any:
+        return self._redis.connection_pool.get_connection()
 
     def beat(self, error: str | None = None) -> Any:
         """Say that this member lives, or why it does not."""

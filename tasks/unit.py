@@ -14,7 +14,7 @@ from shardmill.broker.team import Capacity
 from shardmill.broker.wording import printable
 from shardmill.tasks import spool
 from shardmill.tasks.corpus.reading import Corpus
-from shardmill.tasks.corpus.records import Failure, Frame, Record, id_from
+from shardmill.tasks.corpus.records import Failure, Frame, Record, Shortcut, id_from
 from shardmill.tasks.documents import Index, Plan, Receipt
 from shardmill.tasks.folder import INDEX, WORK, OutputFolder, work_file
 from shardmill.tasks.pulse import listening
@@ -134,20 +134,20 @@ class Unit(Generic[SpecT]):
         """What each unit of an earlier stage returned."""
         return [receipt.facts for receipt in self.job.receipts_of(self.stage_named(stage))]
 
-    def records(self) -> Iterator[Record]:
+    def records(self, shortcut: Shortcut | None = None) -> Iterator[Record]:
         """The good records of this unit's shard. The others are failed."""
-        for item in self.items():
+        for item in self.items(shortcut):
             if isinstance(item, Record):
                 yield item
             else:
                 self.fail(item)
 
-    def items(self) -> Iterator[Record | Failure]:
+    def items(self, shortcut: Shortcut | None = None) -> Iterator[Record | Failure]:
         """All that this unit's shard holds. The caller must `fail` what does not succeed."""
         shard, index = self.plan.shards[self.number], self.job.index
         for file in range(shard.file, shard.file + shard.files):
             if file not in index.bad_files:
-                for item in self.job.corpus.items(file, self._frames(file)):
+                for item in self.job.corpus.items(file, self._frames(file), shortcut):
                     self._read += 1
                     yield item
             elif shard.start == 0:

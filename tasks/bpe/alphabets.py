@@ -25,15 +25,20 @@ class Alphabet(Protocol):
 
     def spell(self, token: Token) -> str: ...
 
+    def join(self, left: str, right: str) -> str:
+        """The spelling of the token that two make."""
+        return left + right
+
     def sizes(self) -> list[int]:
         """What each symbol adds to a token's length, from 0 on."""
+        return [1] * (self.last_symbol + 1)
 
 
 def alphabet_for(spec: TrainBpe) -> Alphabet:
     return Characters() if spec.pretokenizer == "classic" else Bytes()
 
 
-class Bytes:
+class Bytes(Alphabet):
     """All 256 bytes, in GPT-2's spelling.
 
     A visible Latin-1 byte stands for itself, and the others take the characters from U+0100 on:
@@ -56,9 +61,6 @@ class Bytes:
         """An added token may hold other characters. Those become "?"."""
         return token.translate(cls._AS_LATIN1).encode("latin-1", "replace")
 
-    def sizes(self) -> list[int]:
-        return [1] * (self.last_symbol + 1)
-
     def symbols(self, word: str) -> list[int]:
         return [self.SYMBOL_OF_BYTE[byte] for byte in word.encode()]
 
@@ -69,7 +71,7 @@ class Bytes:
         return "".join([self._SPELLING[symbol - 1] for symbol in token])
 
 
-class Characters:
+class Characters(Alphabet):
     r"""The corpus's characters by code point, and then the symbol that ends every word.
 
     Only that symbol is spelled `</w>`. Where a token holds those four characters as text they get
@@ -78,13 +80,11 @@ class Characters:
 
     END = 0x110001
     _LOOKS_LIKE_END = re.compile(r"<(?=\\*/w>)")
+    _ESCAPED = re.compile(r"<\\(?=\\*/w>)")
 
     SYMBOL_OF_BYTE: tuple[int, ...] = ()
 
     last_symbol = END
-
-    def sizes(self) -> list[int]:
-        return [1] * (self.last_symbol + 1)
 
     def symbols(self, word: str) -> list[int]:
         return [*(ord(character) + 1 for character in word), self.END]
@@ -96,8 +96,13 @@ class Characters:
         text = "".join([chr(symbol - 1) for symbol in token if symbol != self.END])
         return self._LOOKS_LIKE_END.sub(r"<\\", text) + END_OF_WORD * (token[-1] == self.END)
 
+    def join(self, left: str, right: str) -> str:
+        body = right.removesuffix(END_OF_WORD)
+        text = "".join(self._ESCAPED.sub("<", each) for each in (left, body))
+        return self._LOOKS_LIKE_END.sub(r"<\\", text) + right[len(body) :]
 
-class Existing:
+
+class Existing(Alphabet):
     """The tokens of a byte-level tokenizer that is extended. A symbol is one more than an id."""
 
     def __init__(self, tokenizer: dict[str, Any], config: dict[str, Any] | None = None) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from shardmill.tasks.bpe.alphabets import Bytes
-from shardmill.tasks.bpe.kernels.scan import BREAK, PADDING, spans
+from shardmill.tasks.bpe.kernels.scan import BATCH, BREAK, PADDING, spans
 from shardmill.tasks.bpe.kernels.words import Words, WordTable, words_of
 from shardmill.tasks.bpe.splitting import Splitting
 
@@ -18,15 +18,17 @@ _TABLE_BYTES = 48 << 20
 class Counting:
     """Its methods give out a table whenever one is full. With `table`, they sum to the count."""
 
-    def __init__(self, splitting: Splitting, table_bytes: int = _TABLE_BYTES) -> None:
+    def __init__(
+        self, splitting: Splitting, table_bytes: int = _TABLE_BYTES, expected_words: int = 0
+    ) -> None:
         self._splitting, self._table_bytes = splitting, table_bytes
-        self.table = WordTable()
+        self.table = WordTable(expected_words)
 
     def add_texts(self, texts: Iterable[bytes], weight: int = 1) -> Iterator[WordTable]:
         """The texts are in UTF-8."""
-        splitting = self._splitting
+        splitting, weights = self._splitting, np.full(BATCH, weight)
         for whole in _buffers(texts):
-            buffer = without(splitting.special_tokens, whole)
+            buffer = _without(splitting.special_tokens, whole)
             if splitting.normalizer:
                 buffer = BREAK.join(map(self._normalized, buffer.split(BREAK)))
             if splitting.scanner is None:
@@ -34,7 +36,7 @@ class Counting:
                 continue
             text = np.frombuffer(buffer, np.uint8)
             for starts, ends in spans(text, splitting.scanner):
-                self.table.add_spans(text, starts, ends, np.full(len(starts), weight))
+                self.table.add_spans(text, starts, ends, weights)
                 yield from self._if_full()
 
     def add_words(self, words: Words, weight: int = 1) -> Iterator[WordTable]:
@@ -59,10 +61,10 @@ class Counting:
         return words_of({Bytes.unspell(word): count for word, count in counts.items()})
 
 
-def without(special_tokens: Sequence[str], buffer: bytes) -> bytes:
+def _without(special_tokens: Sequence[str], buffer: bytes) -> bytes:
     """Put a break in each special token's place. Of two that start together, the longer wins."""
     longest_first = sorted((token.encode() for token in special_tokens), key=len, reverse=True)
-    if not longest_first:
+    if not any(token in buffer for token in longest_first):
         return buffer
     return re.sub(b"|".join(map(re.escape, longest_first)), BREAK, buffer)
 

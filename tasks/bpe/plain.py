@@ -51,14 +51,18 @@ def train_on_counts(
         token = pair[0] + pair[1]
         length = len(alphabet.spell(token)) if base else len(token)
         fits = spec.max_token_length is None or length <= spec.max_token_length
-        return fits and pairs[pair] >= spec.min_frequency and not (base and vocabulary.has(token))
+        return (
+            fits
+            and pairs[pair] >= spec.min_frequency
+            and not (base and alphabet.spell(token) in vocabulary.ids)
+        )
 
     while vocabulary.room:
         pairs = count_pairs(words)
         best = min(filter(is_allowed, pairs), key=rank, default=None)
         if best is None:
             break
-        vocabulary.add_merge(*best)
+        vocabulary.add_merge(*map(alphabet.spell, best))
         words = {merge(word, best): count for word, count in words.items()}
     return vocabulary
 

@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import groupby
 
 from shardmill.broker.errors import JobFailed
@@ -15,6 +16,7 @@ from shardmill.tasks.bpe.counting import Counting
 from shardmill.tasks.bpe.counts import CountsWriter, read_counts
 from shardmill.tasks.bpe.export import files_of
 from shardmill.tasks.bpe.kernels.cells import cells_needed
+from shardmill.tasks.bpe.kernels.unquote import text_in
 from shardmill.tasks.bpe.kernels.words import Words, WordTable, words_of
 from shardmill.tasks.bpe.sharing import room_in_this_process, team_sizes
 from shardmill.tasks.bpe.splitting import splitting_of
@@ -42,8 +44,11 @@ def count(unit: Unit[TrainBpe]) -> Facts:
 
 def _tables_of(unit: Unit[TrainBpe]) -> Iterator[WordTable]:
     splitting = splitting_of(unit.spec, base_of(unit.spec, unit.folder))
-    counting = Counting(splitting)
-    for number, records in groupby(unit.records(), lambda record: record.file):
+    counting = Counting(
+        splitting, expected_words=min(unit.plan.shards[unit.number].size // 32, 1 << 19)
+    )
+    shortcut = partial(text_in, name=unit.spec.text_field.encode())
+    for number, records in groupby(unit.records(shortcut), lambda record: record.file):
         file = unit.plan.inputs[number]
         weight = unit.spec.weight_of(file.path)
         if file.is_counts:
@@ -53,7 +58,7 @@ def _tables_of(unit: Unit[TrainBpe]) -> Iterator[WordTable]:
                 yield from counting.add_words(Words(*columns), weight)
                 unit.progress(0)
         else:
-            yield from counting.add_texts((record.text.encode() for record in records), weight)
+            yield from counting.add_texts((r.utf8 or r.text.encode() for r in records), weight)
     yield counting.table
 
 

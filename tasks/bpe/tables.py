@@ -89,7 +89,8 @@ def _opened(url: str) -> Iterator[tuple[pq.ParquetFile, list[str]]]:
             names = {name.lower(): name for name in table.schema_arrow.names}
             if not {"word", "count"} <= names.keys():
                 raise UsageError(
-                    f'{url} needs the columns "word" and "count". It has: {some_of([*names.values()])}.'
+                    f'{url} needs the columns "word" and "count". '
+                    f"It has: {some_of([*names.values()])}."
                 )
             yield table, [names["word"], names["count"]]
     except (pa.ArrowException, OSError) as error:

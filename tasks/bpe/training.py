@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
 from shardmill.broker.specs import TrainBpe
-from shardmill.tasks.bpe.alphabets import Existing, Token, alphabet_for
+from shardmill.tasks.bpe.alphabets import Existing, alphabet_for
 from shardmill.tasks.bpe.kernels.cells import Cells, lay_out
 from shardmill.tasks.bpe.kernels.merge import MAX_CELLS, MergeLoop
 from shardmill.tasks.bpe.kernels.pairs import Pairs, count_pairs, sum_pairs, symbols_in
@@ -56,17 +56,19 @@ def train(
     pairs = _pairs_of_all(cells, team)
     history.symbols = history.symbols or ([] if base else symbols_in(pairs))
 
-    vocabulary, tokens = Vocabulary(spec, history.symbols, base), _Tokens(first_token)
+    vocabulary, sizes, made = Vocabulary(spec, history.symbols, base), alphabet.sizes(), list[str]()
+
+    def spelled(token: int) -> str:
+        return alphabet.spell((token,)) if token < first_token else made[token - first_token]
+
     floor = 1 if base else survey.floor(vocabulary.room, team)
     for left, right, _ in history.merges:
-        vocabulary.add_merge(*tokens.join(left, right))
-    sizes = np.array([*alphabet.sizes(), *map(len, tokens.joined)], np.uint32)
-    for new, token in enumerate(tokens.joined if base else (), first_token):
-        sizes[new] = len(alphabet.spell(token))
+        made.append(vocabulary.add_merge(spelled(left), spelled(right)))
+        sizes.append(sizes[left] + sizes[right])
     loop = MergeLoop(
         cells,
         pairs,
-        sizes,
+        np.array(sizes, np.uint32),
         merges=vocabulary.room,
         min_count=max(spec.min_frequency, floor),
         max_size=spec.max_token_length or MAX_CELLS,
@@ -76,13 +78,15 @@ def train(
     # The first merges have millions of places each, so few of them go into one round.
     while len(chosen := loop.choose(min(vocabulary.room, largest, 1 + len(history.merges) // 8))):
         merges = [(*divmod(key, 1 << 32), count) for key, count, _, _ in chosen.tolist()]
-        if base and (taken := [m for m in merges if vocabulary.has(tokens[m[0]] + tokens[m[1]])]):
+        if base and (
+            taken := [m for m in merges if spelled(m[0]) + spelled(m[1]) in vocabulary.ids]
+        ):
             loop.forbid(taken[0][0] << 32 | taken[0][1])
             largest = 1  # `choose` counts on seeing every pair that a merge can lower.
             continue
         loop.settle(chosen, _from_all(loop.join(chosen), team), team.rank)
         for left, right, _ in merges:
-            vocabulary.add_merge(*tokens.join(left, right))
+            made.append(vocabulary.add_merge(spelled(left), spelled(right)))
         history.merges += merges
         report(vocabulary, history)
     return vocabulary
@@ -98,20 +102,6 @@ def _pairs_of_all(cells: Cells, team: Team) -> Pairs:
     for rank, pairs in enumerate(everyones):
         pairs["places"] *= rank == team.rank
     return sum_pairs(everyones)
-
-
-class _Tokens:
-    """The symbols that each of the loop's tokens stands for."""
-
-    def __init__(self, first: int) -> None:
-        self._first, self.joined = first, list[Token]()
-
-    def __getitem__(self, token: int) -> Token:
-        return (token,) if token < self._first else self.joined[token - self._first]
-
-    def join(self, left: int, right: int) -> tuple[Token, Token]:
-        self.joined.append(self[left] + self[right])
-        return self[left], self[right]
 
 
 class _Survey:

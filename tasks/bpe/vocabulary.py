@@ -42,13 +42,12 @@ class Vocabulary:
         """How many more merges fit."""
         return self.spec.largest_size - self.size
 
-    def has(self, token: Token) -> bool:
-        return self.alphabet.spell(token) in self.ids
-
     def id_of(self, token: Token) -> int:
         return self.ids[self.alphabet.spell(token)]
 
-    def add_merge(self, left: Token, right: Token) -> None:
-        self.new_merges.append((self.alphabet.spell(left), self.alphabet.spell(right)))
-        self.ids[self.alphabet.spell(left + right)] = self.size
+    def add_merge(self, left: str, right: str) -> str:
+        """Return the new token."""
+        self.new_merges.append((left, right))
+        self.ids[token := self.alphabet.join(left, right)] = self.size
         self.size += 1
+        return token

@@ -17,6 +17,7 @@ from shardmill.tasks.corpus.records import (
     Failure,
     Frame,
     Record,
+    Shortcut,
     field_of,
     record_of,
 )
@@ -63,9 +64,15 @@ class Corpus:
             frames = (frame for frame in frames if self._draws(index, lines_before + frame[0]))
         return frames
 
-    def items(self, index: int, frames: Iterator[Frame]) -> Iterator[Record | Failure]:
+    def items(
+        self, index: int, frames: Iterator[Frame], shortcut: Shortcut | None = None
+    ) -> Iterator[Record | Failure]:
         names, takes_any_value = self.spec.text_fields, self.spec.takes_any_value
-        return (record_of(index, frame, names, takes_any_value) for frame in frames)
+        for line, content in frames:
+            if shortcut and isinstance(content, bytes) and (utf8 := shortcut(content)):
+                yield Record(index, line, "", {}, len(content), utf8)
+            else:
+                yield record_of(index, (line, content), names, takes_any_value)
 
     def check(self, index: int, go_on: Callable[[], None] = lambda: None) -> None:
         """Raise `BadFile` if reading the file to its end would. `go_on` raises to give up."""

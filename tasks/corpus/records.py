@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import NoneType
 from typing import Any, NamedTuple
 
@@ -22,6 +22,9 @@ UNDECODABLE = "\udcff"
 #: to make and to store, so that one reader of a file can keep many workers busy.
 Frame = tuple[int, bytes | str | dict[str, Any] | tuple[str]]
 
+#: Gives the text of a JSON line, if that is quick to do and the line is valid.
+Shortcut = Callable[[bytes], bytes | None]
+
 MISSING: Any = object()
 
 _AN_ARRAY = "A JSON array starts here. Read it with --input-format json."
@@ -38,6 +41,8 @@ class Record(NamedTuple):
     fields: dict[str, Any]
     #: Of all its fields, roughly.
     size: int
+    #: In place of `text` and `fields`, where a job's `Shortcut` found it.
+    utf8: bytes = b""
 
 
 class Failure(NamedTuple):

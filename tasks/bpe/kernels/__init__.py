@@ -13,7 +13,7 @@ from filelock import FileLock
 
 from shardmill.broker.settings import Settings
 
-_MODULES = ("scan", "words", "cells", "pairs", "merge", "replay")
+_MODULES = ("scan", "words", "unquote", "cells", "pairs", "merge", "replay")
 
 
 @cache

@@ -12,13 +12,15 @@ from typing import Annotated, Any, TypeVar, cast, get_type_hints
 import numba
 import numpy as np
 from llvmlite import ir
-from numba.core import types
+from numba.core import entrypoints, types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from shardmill.tasks.bpe.kernels import cache_folder
 
 numba.config.CACHE_DIR = str(cache_folder())
+# Other packages' types are of no use here, and importing them would add to every start.
+entrypoints._already_initialized = True
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

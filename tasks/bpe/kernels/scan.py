@@ -24,7 +24,7 @@ from shardmill.tasks.bpe.patterns import character_classes
 BREAK = b"\xff"
 PADDING = BREAK * 16
 
-_BATCH = 16_384  # Pre-tokens per call: few enough that their text is still cached when counted.
+BATCH = 16_384  # Pre-tokens per call: few enough that their text is still cached when counted.
 _GPT2, _GPT4, _QWEN, _O200K, _CLASSIC = range(5)
 _SCANNERS = {"gpt2": _GPT2, "gpt4": _GPT4, "qwen": _QWEN, "o200k": _O200K, "classic": _CLASSIC}
 
@@ -57,7 +57,7 @@ _CLASSES = _class_table()
 
 def spans(text: Text, pretokenizer: str) -> Iterator[tuple[I64, I64]]:
     """The starts and ends of the pre-tokens in a padded text. Each batch overwrites the last."""
-    starts, ends = np.empty(_BATCH, np.int64), np.empty(_BATCH, np.int64)
+    starts, ends = np.empty(BATCH, np.int64), np.empty(BATCH, np.int64)
     at = 0
     while found := _scan(text, at, _SCANNERS[pretokenizer], _CLASSES, starts, ends):
         at = ends[found - 1]

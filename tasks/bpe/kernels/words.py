@@ -52,8 +52,8 @@ def words_of(counts: Mapping[bytes, int]) -> Words:
 
 
 class WordTable:
-    def __init__(self) -> None:
-        self._slots: Slots = np.zeros(1 << 12, _SLOT)
+    def __init__(self, expected_words: int = 0) -> None:
+        self._slots: Slots = np.zeros(1 << max(expected_words.bit_length(), 12), _SLOT)
         self._arena: U8 = np.empty(1 << 16, np.uint8)
         self._keys: Slots = np.empty(_GROUP, _SLOT)
         self._arena_used = 0
@@ -143,7 +143,7 @@ def _is_stored_at(arena: U8, offset: int, text: Text, start: int, length: int) -
 
 
 @helper
-def _put_eight_bytes(target: U8, at: int, value: int) -> None:
+def put_eight_bytes(target: U8, at: int, value: int) -> None:
     for byte in range(8):
         target[np.uint64(at + byte)] = value >> 8 * byte
 
@@ -151,7 +151,7 @@ def _put_eight_bytes(target: U8, at: int, value: int) -> None:
 @helper
 def _copy(source: Text, start: int, length: int, target: U8, at: int) -> None:
     for done in range(0, length, 8):
-        _put_eight_bytes(target, at + done, eight_bytes_at(source, start + done))
+        put_eight_bytes(target, at + done, eight_bytes_at(source, start + done))
 
 
 @kernel
@@ -180,7 +180,7 @@ def _add(
                     break
                 if slot.tail == 0:
                     if tail < 0:
-                        _put_eight_bytes(arena, used, length)
+                        put_eight_bytes(arena, used, length)
                         _copy(text, start, length, arena, used + 8)
                         tail, used = ~used, used + 8 + length
                     slot.head, slot.tail = head, tail
@@ -217,8 +217,8 @@ def _spell(entries: Slots, arena: U8, text: U8, lengths: I64) -> int:
         entry = entries[index]
         if entry.tail > 0:
             lengths[index] = entry.tail >> 56
-            _put_eight_bytes(text, size, entry.head)
-            _put_eight_bytes(text, size + 8, entry.tail)
+            put_eight_bytes(text, size, entry.head)
+            put_eight_bytes(text, size + 8, entry.tail)
         else:
             lengths[index] = eight_bytes_at(arena, ~entry.tail)
             _copy(arena, ~entry.tail + 8, lengths[index], text, size)

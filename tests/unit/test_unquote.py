@@ -1,0 +1,62 @@
+import json
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from shardmill.tasks.bpe.kernels.unquote import text_in
+from shardmill.tasks.corpus.records import record_of
+
+PIECES = [
+    *(
+        bytes([byte])
+        for byte in b'{}[]:,"\\ \n\t\x00\x1f\x7f\x80\xbf\xc0\xc2\xe0\xed\xf0\xf4\xf8\xff01-.eu'
+    ),
+    *(b'"text"', b'"a":', b"\\ud83d", b"\\ude00", b"\\u00", b"\\u0000", b"\\uDBFF\\uDFFF", b"null"),
+    *(b"\xed\xa0\x80", b"\xe0\x9f\xbf", b"\xf4\x90\x80\x80", b"\xf0\x8f\xbf\xbf", b"\xc1\xbf"),
+]
+LINES = st.builds(
+    lambda others, text, is_ascii: json.dumps(
+        {**others, "text": text, "z": 1}, ensure_ascii=is_ascii
+    ).encode(),
+    st.dictionaries(st.text(max_size=5), st.text(max_size=9) | st.integers(0, 10**9), max_size=2),
+    st.text(max_size=30),
+    st.booleans(),
+)
+
+
+def parsed(line):
+    record = record_of(0, (1, line), ["text"], False)
+    return record.text.encode() if hasattr(record, "text") else None
+
+
+@settings(max_examples=300)
+@given(LINES)
+def test_it_reads_every_flat_line(line):
+    assert text_in(line + b"\r\n", b"text") == parsed(line)
+
+
+@settings(max_examples=40)
+@given(LINES)
+def test_what_it_takes_of_a_damaged_line_is_what_the_parser_gives(line):
+    for at in range(len(line) + 1):
+        for piece in [b"", *PIECES]:
+            for damaged in (
+                line[:at] + piece + line[at:],
+                line[:at] + piece + line[at + 1 :],
+                line[:at] + piece,
+            ):
+                assert text_in(damaged, b"text") in (None, parsed(damaged))
+
+
+def test_every_character_in_both_spellings():
+    text = "".join(chr(code) for code in range(0x110000) if not 0xD800 <= code < 0xE000)
+    for is_ascii in (False, True):
+        assert (
+            text_in(json.dumps({"text": text}, ensure_ascii=is_ascii).encode(), b"text")
+            == text.encode()
+        )
+
+
+def test_the_last_of_two_fields_counts():
+    assert text_in(b'{"text": "a", "te\\u0078t": "b"}', b"text") == b"b"
+    assert text_in(b'{"text": "a", "text": 1}', b"text") is None
