@@ -19,8 +19,17 @@ from shardmill.tasks.bpe.patterns import PATTERNS
 @click.option("--vocab-size", default=32_000, show_default=True)
 @click.option("--cores", default=2, show_default=True)
 @click.option("--runs", default=3, show_default=True, help="Timed runs. tokenizers gets one.")
-def main(corpus: Path, vocab_size: int, cores: int, runs: int) -> None:
+@click.option(
+    "--tokenizers",
+    "checked",
+    default=["gpt2"],
+    multiple=True,
+    show_default=True,
+    help="Its pre-tokenizers. Give none to leave it out.",
+)
+def main(corpus: Path, vocab_size: int, cores: int, runs: int, checked: tuple[str, ...]) -> None:
     keep_to_cores(cores)
+    checked = tuple(each for each in checked if each != "none")
     files = sorted(corpus.glob("*.jsonl"))
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
@@ -51,15 +60,17 @@ def main(corpus: Path, vocab_size: int, cores: int, runs: int) -> None:
             "shardmill, gpt2": Contender(ours("gpt2"), runs, is_family=True),
             "shardmill, gpt4": Contender(ours("gpt4"), runs, is_family=True),
             f"{gigabpe}, gpt2": Contender(peer("gigabpe", "gpt2", [as_text]), runs),
-            f"{tokenizers}, gpt2": Contender(peer("tokenizers", "gpt2", files), 1),
-            f"{tokenizers}, gpt4": Contender(peer("tokenizers", "gpt4", files), 1),
+            **{
+                f"{tokenizers}, {each}": Contender(peer("tokenizers", each, files), 1)
+                for each in checked
+            },
         }
         first_run, _ = run_once(ours("gpt2"))
         side_by_side(contenders)
         compiling = first_run - contenders["shardmill, gpt2"].median
         print(f"The first run, with an empty cache, took {compiling:.1f} s more.")
 
-        for pretokenizer in ("gpt2", "gpt4"):
+        for pretokenizer in checked:
             reference = _model(scratch / f"tokenizers-{pretokenizer}.json")
             if _model(scratch / pretokenizer / "tokenizer.json") != reference:
                 raise SystemExit(f"{pretokenizer}: the result differs from tokenizers'.")

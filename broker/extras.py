@@ -4,11 +4,11 @@ from importlib.util import find_spec
 
 from shardmill.broker.errors import UsageError
 
-_WORKER = ("celery", "fsspec", "isal", "orjson", "psutil", "pyarrow", "rattler")
+_WORKER = ("celery", "fsspec", "isal", "jinja2", "orjson", "psutil", "pyarrow", "rattler")
 _MODULES = {
     "worker": _WORKER,
     "bpe": (*_WORKER, "gigatoken", "numba", "tokenizers"),
-    "annotate": (*_WORKER, "jinja2", "nltk", "spacy"),
+    "annotate": (*_WORKER, "nltk", "spacy"),
     "neural": (*_WORKER, "soundfile", "soxr", "torch", "transformers"),
     "flower": ("flower",),
     "s3": ("s3fs",),

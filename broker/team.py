@@ -4,6 +4,8 @@ A team has an epoch. When it loses a member, the others leave, and its leader ca
 one leader calls at a time, so two teams never each hold half of the slots. See `lua/job/call.lua`.
 """
 
+import os
+import time
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -12,6 +14,7 @@ from shardmill.broker.ledger import Ledger
 from shardmill.broker.queues import KEY_PREFIX
 
 _WAIT_MS = 250
+_SPIN_SECONDS = 0.005
 
 
 class Capacity(NamedTuple):
@@ -61,12 +64,19 @@ class Member:
                 self._connection.send_packed_command(
                     self._connection.pack_commands([*commands, read])
                 )
-                *_, found = (self._connection.read_response() for _ in range(len(commands) + 1))
+                *_, found = (self._reply() for _ in range(len(commands) + 1))
                 messages |= {stream: entries[0][1][1] for stream, entries in found or ()}
                 commands = []
                 if not found:
                     self.check()
         return [messages[stream] for stream in self._streams]
+
+    def _reply(self) -> Any:
+        """A core that has gone to sleep takes longer to wake than most replies take to come."""
+        patience = time.perf_counter() + _SPIN_SECONDS
+        while not self._connection.can_read(0) and time.perf_counter() < patience:
+            os.sched_yield()
+        return self._connection.read_response()
 
     @cached_property
     def _connection(self) -> Any:

@@ -3,14 +3,29 @@
 import click
 
 from shardmill.broker import extras
-from shardmill.client.locations import absolute
+from shardmill.broker.specs.spec import locate_if_path
+from shardmill.client.locations import absolute, absolute_input
 
 
 @click.command()
 @click.argument("output", metavar="OUT")
-def report(output: str) -> None:
+@click.option(
+    "--compare",
+    metavar="PATH|NAME",
+    multiple=True,
+    help="For a tokenizer: another to show beside it. Repeat it for more.",
+)
+@click.option(
+    "--eval",
+    "evaluate",
+    metavar="INPUT",
+    multiple=True,
+    help="For a tokenizer: text to try it on, in place of its own corpus. Repeat it for more.",
+)
+def report(output: str, compare: tuple[str, ...], evaluate: tuple[str, ...]) -> None:
     """Write OUT/report.html: a finished job's counts, failures, charts and a sample."""
-    extras.require("annotate")
+    extras.require("worker")
     from shardmill.tasks.report.page import write_report
 
-    click.echo(write_report(absolute(output)))
+    others = [locate_if_path(name, absolute) for name in compare]
+    click.echo(write_report(absolute(output), others, [*map(absolute_input, evaluate)]))

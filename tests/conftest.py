@@ -26,6 +26,7 @@ os.environ["SHARDMILL_SPACY_RELEASES_URL"] = (
 )
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["TOKENIZERS_PARALLELISM"] = "false"
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # Several processes with torch share the cores.
 kernels.load(print)
 
 

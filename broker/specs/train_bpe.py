@@ -20,7 +20,7 @@ def _sizes_in(value: Any) -> Any:
     listed = value.split(",") if isinstance(value, str) else value
     if not isinstance(listed, list | tuple):
         return value
-    if isinstance(value, str) and re.fullmatch(r"\d{1,3}(,\d{3})+", value):
+    if isinstance(value, str) and re.fullmatch(r"(\d\d?|1\d\d)(,\d{3})+|.*,0\d*", value):
         raise ValueError(
             f"--vocab-size {value} could be one size or several. Write 32000, not 32,000."
         )

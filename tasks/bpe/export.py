@@ -1,9 +1,10 @@
 """A trained vocabulary as the files that tokenizers and transformers load."""
 
-import json
 from base64 import b64encode
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
+
+import orjson
 
 from shardmill.broker.specs import COUNTS_FILE, TrainBpe
 from shardmill.tasks.bpe.alphabets import Bytes, Existing
@@ -102,4 +103,4 @@ def _config(spec: TrainBpe) -> dict[str, object]:
 
 
 def _as_json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False, indent=2) + "\n"
+    return orjson.dumps(value, option=orjson.OPT_INDENT_2).decode() + "\n"

@@ -11,23 +11,27 @@ from shardmill.broker.errors import JobFailed
 from shardmill.broker.team import Capacity
 from shardmill.tasks.bpe.kernels.merge import MAX_CELLS
 
-# A cell and two places in lists; a partition while it is read; and the pairs and the vocabulary.
-_BYTES_PER_CELL, _BYTES_PER_CELL_READ, _BYTES_BESIDES = 12, 4, 64 << 20
+# A cell and two places in lists; a partition while it is read; a token with its pairs; the rest.
+_BYTES_PER_CELL, _BYTES_PER_CELL_READ, _BYTES_PER_TOKEN, _BYTES_BESIDES = 12, 4, 2000, 32 << 20
 _USABLE = 0.9  # Of a worker's memory.
 # For speed alone: a member should get this many cells, and each adds to what all must settle.
 _CELLS_WORTH_A_MEMBER, _MOST_FOR_SPEED = 8_000_000, 8
 
 
 def team_sizes(
-    cells: Sequence[int], workers: Sequence[Capacity], wanted: int | None, per_process: float
+    cells: Sequence[int],
+    tokens: int,
+    workers: Sequence[Capacity],
+    wanted: int | None,
+    per_process: float,
 ) -> tuple[int, int]:
     """The best number of members, and the least that fits. `cells` are those of each partition."""
     most = max(min(sum(worker.slots for worker in workers), len(cells)), 1)
 
     def need(members: int) -> float:
         own = max(sum(cells[rank::members]) for rank in range(members))
-        read = _BYTES_PER_CELL_READ * max(cells)
-        return _BYTES_PER_CELL * own + read + _BYTES_BESIDES if own < MAX_CELLS else inf
+        fixed = _BYTES_PER_CELL_READ * max(cells) + _BYTES_PER_TOKEN * tokens + _BYTES_BESIDES
+        return _BYTES_PER_CELL * own + fixed if own < MAX_CELLS else inf
 
     def room(members: int) -> float:
         """At worst, as many members land on a worker as it has slots."""

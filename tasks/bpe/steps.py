@@ -2,14 +2,13 @@
 
 import json
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from itertools import groupby
 
 from shardmill.broker.errors import JobFailed
 from shardmill.broker.specs import COUNTS_FILE, TrainBpe
 from shardmill.broker.team import SlotsTaken, TeamLost
-from shardmill.tasks.bpe import training
 from shardmill.tasks.bpe.alphabets import Bytes
 from shardmill.tasks.bpe.base import base_of
 from shardmill.tasks.bpe.counting import Counting
@@ -20,7 +19,7 @@ from shardmill.tasks.bpe.kernels.unquote import text_in
 from shardmill.tasks.bpe.kernels.words import Words, WordTable, words_of
 from shardmill.tasks.bpe.sharing import room_in_this_process, team_sizes
 from shardmill.tasks.bpe.splitting import splitting_of
-from shardmill.tasks.bpe.training import HISTORY, History
+from shardmill.tasks.bpe.training import HISTORY, History, Report, Training
 from shardmill.tasks.bpe.vocabulary import Vocabulary
 from shardmill.tasks.folder import work_file
 from shardmill.tasks.teams import Alone, Team
@@ -97,7 +96,9 @@ def merge(unit: Unit[TrainBpe]) -> Facts:
             saved = time.monotonic()
 
     while True:
-        size, least = team_sizes(cells, unit.observer.workers(), wanted, room_in_this_process())
+        size, least = team_sizes(
+            cells, unit.spec.largest_size, unit.observer.workers(), wanted, room_in_this_process()
+        )
         if wanted and size < wanted:
             unit.observer.notify(f"The merge has {size} of the {wanted} workers that it asked for.")
         try:
@@ -121,21 +122,21 @@ def merge(unit: Unit[TrainBpe]) -> Facts:
     return {"workers": size, "first_merges": {" ".join(pair): its[2] for pair, its in first}}
 
 
-def take_part(
-    job: Job, team: Team, history: History, report: Callable[[Vocabulary, History], None]
-) -> Vocabulary:
+def take_part(job: Job, team: Team, history: History, report: Report) -> Vocabulary:
     """Run the merge loop on this member's partitions of the words."""
     spec, stage = job.plan.parsed_spec, next(s for s in job.plan.stages if s.name == "reduce")
     assert isinstance(spec, TrainBpe)
     own, base = range(team.rank, stage.units, team.size), base_of(spec, job.folder)
-    partitions, reduced = _partitions(job, own), list(job.receipts_of(stage))
-    if base and base.takes_known_words_whole:
-        known = words_of(
-            {Bytes.unspell(token): -(1 << 60) for token in base.tokenizer["model"]["vocab"]}
-        )
-        partitions = (_without(words, known) for words in partitions)
+    reduced = list(job.receipts_of(stage))
+
+    def partitions() -> Iterator[Words]:
+        if not (base and base.takes_known_words_whole):
+            return _partitions(job, own)
+        known = words_of(dict.fromkeys(map(Bytes.unspell, base.ids), -(1 << 60)))
+        return (_without(words, known) for words in _partitions(job, own))
+
     capacity = sum(int(str(reduced[number].facts["cells"])) for number in own)
-    return training.train(partitions, capacity, spec, base, team, history, report)
+    return Training(spec, base, team, partitions, capacity).run(history, report)
 
 
 def _partitions(job: Job, numbers: range) -> Iterator[Words]:

@@ -1,10 +1,12 @@
 """Write OUT/report.html: one file, with no script and nothing to fetch."""
 
+from collections.abc import Sequence
 from importlib.resources import files
 
-from jinja2 import Environment, StrictUndefined
+from jinja2 import Environment, FunctionLoader, StrictUndefined
 from pydantic import ValidationError
 
+from shardmill.broker import extras
 from shardmill.broker.errors import UsageError
 from shardmill.tasks.documents import Manifest
 from shardmill.tasks.folder import MANIFEST, REPORT, REPORT_MARK, OutputFolder
@@ -13,7 +15,7 @@ from shardmill.tasks.report.findings import look_over
 from shardmill.tasks.storage import locate
 
 
-def write_report(output: str) -> str:
+def write_report(output: str, compare: Sequence[str] = (), evaluate: Sequence[str] = ()) -> str:
     """Return where it was written."""
     folder = OutputFolder(output, run="")
     try:
@@ -22,15 +24,30 @@ def write_report(output: str) -> str:
         raise UsageError(f"{output} holds no finished job. Give a job's output folder.") from None
     if folder.has(REPORT) and not folder.has_our_report():
         raise UsageError(f"Shardmill did not write {output}/{REPORT}. Move it away first.")
-    templates = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    tokenizer = None
+    if manifest.job == "train-bpe":
+        extras.require("bpe")
+        from shardmill.tasks.report.tokenizer import examine
+
+        tokenizer = examine(folder, manifest, compare, evaluate)
+    elif compare or evaluate:
+        raise UsageError("--compare and --eval are for the output of train-bpe.")
+    elif manifest.job in ("tag", "ner"):  # spaCy draws their entities and trees.
+        extras.require("annotate")
+    pages = FunctionLoader(lambda name: (files(__package__) / name).read_text("utf-8"))
+    templates = Environment(
+        loader=pages, autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
     templates.filters["number"] = "{:,}".format
-    page = templates.from_string((files(__package__) / "page.html").read_text("utf-8")).render(
+    page = templates.get_template("page.html").render(
         mark=REPORT_MARK,
         output=output,
         manifest=manifest,
         options=manifest.parsed_spec.model_dump(mode="json", exclude_defaults=True),
         findings=look_over(folder, manifest),
         drawings=drawings,
+        tokenizer=tokenizer,
+        is_evaluation=bool(evaluate),
     )
     fs, path = locate(f"{output}/{REPORT}")
     fs.pipe_file(path, page.encode())

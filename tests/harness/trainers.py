@@ -63,9 +63,9 @@ def from_tables(tables, spec, base=None, members=1, history=None, report=lambda 
     def take_part(rank):
         own = [total.by_count() for total in sums[rank::members]]
         team, so_far = Thread(rank, messages, barrier), history or training.History()
-        vocabulary = training.train(
-            own, sum(map(cells_needed, own)), spec, base, team, so_far, report
-        )
+        vocabulary = training.Training(
+            spec, base, team, lambda: own, sum(map(cells_needed, own))
+        ).run(so_far, report)
         return vocabulary.ids, vocabulary.merges
 
     with ThreadPoolExecutor(members) as threads:

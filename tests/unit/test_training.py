@@ -18,9 +18,13 @@ from harness.trainers import (
     with_tokenizers,
 )
 from shardmill.client import TrainBpe, UsageError
-from shardmill.tasks.bpe import plain
+from shardmill.tasks.bpe import plain, training
+from shardmill.tasks.bpe.alphabets import Existing
 from shardmill.tasks.bpe.counts import CountsWriter, read_counts
+from shardmill.tasks.bpe.kernels import merge, replay
 from shardmill.tasks.bpe.kernels.words import WordTable
+from shardmill.tasks.bpe.splitting import splitting_of
+from shardmill.tasks.bpe.training import History
 
 runs = st.lists(st.tuples(st.sampled_from(["a", "b", "ab", " ", "é"]), st.integers(1, 9)))
 corpus = st.lists(
@@ -52,6 +56,70 @@ def test_both_trainers_equal_tokenizers(pretokenizer, texts, limits, special):
     reference = with_tokenizers(texts, spec)
     assert with_kernels(texts, spec) == reference
     assert with_plain(texts, spec) == reference
+
+
+@settings(max_examples=150)
+@given(texts=corpus, limits=limits, members=st.sampled_from([2, 4]))
+def test_any_number_of_members_equals_the_plain_trainer(texts, limits, members):
+    spec = TrainBpe(**limits)
+    assert with_kernels(texts, spec, members=members) == with_plain(texts, spec)
+
+
+@settings(max_examples=100)
+@given(
+    texts=corpus,
+    limits=limits,
+    pretokenizer=st.sampled_from(["gpt4"] * 9 + ["classic"]),
+    cut=st.integers(1, 30),
+    members=st.sampled_from([1, 3]),
+)
+def test_another_team_goes_on_from_any_point_of_the_history(
+    texts, limits, pretokenizer, cut, members
+):
+    spec, whole = TrainBpe(pretokenizer=pretokenizer, **limits), History()
+
+    def note(vocabulary, history):
+        whole.symbols, whole.merges = history.symbols, history.merges[:cut]
+
+    expected = with_kernels(texts, spec, report=note)
+    assert with_kernels(texts, spec, members=members, history=whole) == expected
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"pretokenizer": "o200k"},
+        {"pretokenizer": "qwen", "normalize": "nfc"},
+        {"pretokenizer": "gpt2", "normalize": "nfkc"},
+        {"pattern": r" ?\p{L}{1,4}|\d"},
+    ],
+)
+def test_other_ways_to_split_equal_tokenizers(options):
+    texts = [*corpora.texts(300), *["ﬁne e\u0301te\u0301 ①²　CamelCase's/\n/"] * 30]
+    spec = TrainBpe(vocab_size=1500, **options)
+    assert with_kernels(texts, spec, members=2) == with_tokenizers(texts, spec)
+
+
+@settings(max_examples=100)
+@given(
+    old=corpus,
+    new=corpus,
+    strays=st.lists(st.text("ab", min_size=2, max_size=3)),
+    longest=st.none() | st.integers(2, 6),
+    seed=st.integers(0, 3),
+)
+def test_extending_equals_the_plain_trainer(old, new, strays, longest, seed):
+    ids, merges = with_kernels(old, TrainBpe(vocab_size=265))
+    if seed:  # As in a vocabulary from tiktoken, a merge may come before those that it needs.
+        random.Random(seed).shuffle(merges)
+    for token in strays:  # No merge makes these.
+        ids.setdefault(token, len(ids))
+    tokenizer = {"model": {"vocab": ids, "merges": merges}, "added_tokens": [], "normalizer": None}
+    base = Existing(tokenizer | {"pre_tokenizer": splitting_of(TrainBpe()).pre_tokenizer})
+    spec = TrainBpe(vocab_size=len(ids) + 20, max_token_length=longest)
+    counts = Counter(word for text in new for word in plain.pretokenize(text, spec))
+    expected = plain.train_on_counts(counts, spec, base)
+    assert with_kernels(new, spec, base, members=2) == (expected.ids, expected.merges)
 
 
 @pytest.mark.parametrize("pretokenizer", ["gpt2", "gpt4"])
@@ -104,6 +172,14 @@ class TestKnownResults:
     def test_a_vocabulary_below_the_classic_alphabet_is_refused(self, train):
         with pytest.raises(UsageError, match="--vocab-size of 5 or more"):
             train(["abcd"], TrainBpe(pretokenizer="classic", vocab_size=4))
+
+
+def test_a_floor_that_was_set_too_high_changes_no_merge(monkeypatch):
+    texts, spec, starts = corpora.texts(300), TrainBpe(vocab_size=700), []
+    monkeypatch.setattr(merge, "_PAIRS_PER_MERGE", 0)
+    monkeypatch.setattr(training, "replay", lambda *given: starts.append(replay.replay(*given)))
+    assert with_kernels(texts, spec, members=2) == with_tokenizers(texts, spec)
+    assert starts
 
 
 def test_counts_above_32_bits_survive_the_table_the_work_file_and_the_merge():

@@ -16,6 +16,9 @@ its tokens, and from then on its count only falls.
 The words may be spread over several loops. Each has its own cells and lists, and the counts of
 all. A round has three steps: all loops `choose` the same merges, each does them in its own words
 (`join`), and each takes in the changes of all (`settle`).
+
+Only pairs whose count reaches a floor are tracked. The floor rises to keep the table small, however
+many words there are. Should the loop run out of pairs above it, the caller must count them anew.
 """
 
 from collections.abc import Sequence
@@ -41,6 +44,7 @@ MAX_CELLS = 2**32  # Lists hold cells as 32-bit numbers.
 
 _LEFT, _RIGHT = range(2)
 _LOOKAHEAD = 16
+_PAIRS_PER_MERGE = 4  # Real text needs about two.
 
 #: How often a new token has met one neighbour, which is `2 * token + side`.
 CHANGE = np.dtype([("neighbour", np.uint32), ("places", np.uint32), ("count", np.int64)])
@@ -81,6 +85,9 @@ class MergeLoop:
         pairs = pairs.compress(
             (pairs["count"] >= min_count) & (sizes[left] + sizes[right] <= max_size)
         )
+        self._most_pairs = _PAIRS_PER_MERGE * merges
+        min_count = self._floor_for(pairs, min_count, int(pairs["count"].max(initial=0)))
+        pairs = pairs.compress(pairs["count"] >= min_count)
         pairs["first"] = np.cumsum(pairs["places"])  # The lists' ends: they are filled backwards.
         places, tokens = int(pairs["places"].sum()), len(sizes) + merges
         self._loop = _Loop(
@@ -101,15 +108,19 @@ class MergeLoop:
         self._rebuild(pairs, room=1)
         _fill_lists(cells.symbols, self._loop.pairs, self._loop.lists)
 
+    @property
+    def floor(self) -> int:
+        return self._loop.min_count
+
     def choose(self, most: int) -> Pairs:
         """The next merges, as far as none of them bears on another. Each must then be done."""
         chosen = np.empty(most, PAIR)
         return chosen[: _choose(self._loop, chosen)]
 
-    def forbid(self, key: int) -> None:
+    def forbid(self, left: int, right: int) -> None:
         """Never merge this pair, and take back the others that were chosen with it."""
         pairs = entries(self._loop.pairs)
-        self._rebuild(pairs.compress(pairs["key"] != key), room=1)
+        self._rebuild(pairs.compress(pairs["key"] != left << 32 | right), room=len(pairs) // 2 + 1)
 
     def join(self, chosen: Pairs) -> Changes:
         """Do the merges in this loop's words. The result is valid until the next call."""
@@ -126,7 +137,18 @@ class MergeLoop:
             done += _settle(self._loop, chosen[done:], together, cursors, own, self._sightings)
             if done == len(chosen):
                 return
-            self._rebuild(entries(self._loop.pairs), room=len(self._loop.pairs) // 2)
+            pairs = entries(self._loop.pairs)
+            floor = self._floor_for(pairs, self.floor, int(chosen["count"].min()))
+            self._loop = self._loop._replace(min_count=floor)
+            needed = min(len(together), len(self._loop.tallies))
+            self._rebuild(pairs, room=max(min(len(pairs), self._most_pairs // 2), needed))
+
+    def _floor_for(self, pairs: Pairs, floor: int, at_most: int) -> int:
+        """It follows from the counts alone, so all loops find the same."""
+        if len(pairs) <= self._most_pairs:
+            return floor
+        first_left_out = np.partition(pairs["count"], -self._most_pairs - 1)[-self._most_pairs - 1]
+        return max(floor, min(int(first_left_out) + 1, at_most))
 
     def _rebuild(self, pairs: Pairs, room: int) -> None:
         """Make the table and the heap anew, without the pairs that can no longer be merged."""
@@ -304,10 +326,8 @@ def _settle(
     """Return how many merges are settled. The others need a larger table."""
     used = loop.used[0]
     for done in range(len(chosen)):
-        if (
-            used.pairs + 2 * min(chosen[done].count // loop.min_count, used.tokens + 1)
-            > len(loop.pairs) // 2
-        ):
+        most = 2 * min(chosen[done].count // loop.min_count, used.tokens + 1)
+        if used.pairs + min(most, len(changes)) > len(loop.pairs) // 2:
             return done
         neighbours = 0
         for member in range(len(cursors)):

@@ -14,12 +14,22 @@ from shardmill.tasks.bpe.kernels.jit import U32, helper, kernel
 from shardmill.tasks.bpe.kernels.pairs import PAIR, Pairs, key_of, slot_of, table_of
 
 
-def replay(cells: Cells, merges: Sequence[tuple[int, int, int]], longest_word: int) -> None:
-    """Each merge is its left, its right and its new token. `longest_word` is in cells."""
+def replay(cells: Cells, merges: Sequence[tuple[int, int, int]]) -> None:
+    """Each merge is its left, its right and its new token."""
     ranked = {left << 32 | right: (-rank, new) for rank, (left, right, new) in enumerate(merges)}
     pairs = np.array([(key, count, 0, new) for key, (count, new) in ranked.items()], PAIR)
+    longest_word = _longest_word(cells.symbols)
     lengths, heap = np.empty(longest_word, np.uint32), heap_of(pairs[:0], 3 * longest_word)
     _replay(cells.symbols, table_of(pairs, room=len(pairs) + 1), lengths, heap)
+
+
+@kernel
+def _longest_word(symbols: U32) -> int:
+    longest = length = 0
+    for symbol in symbols:
+        length = (length + 1) * (symbol != GAP)
+        longest = max(longest, length)
+    return longest
 
 
 @helper
