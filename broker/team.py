@@ -29,7 +29,7 @@ class TeamLost(ShardmillError):
 
 
 class SlotsTaken(ShardmillError):
-    """Another unit is calling a team. This one must give up its slot, and come again."""
+    """The slots are in use, or another unit is calling a team. This one must not hold its own."""
 
 
 class Member:

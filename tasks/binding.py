@@ -125,23 +125,23 @@ class _Attempt:
         return capacities(self._ledger, self._lease.stage.queue)
 
     @contextmanager
-    def team(self, size: int) -> Iterator[Team]:
+    def team(self, size: int, patience: float) -> Iterator[Team]:
         if size == 1:
             yield Alone()
             return
-        epoch, pause = token_hex(6), 0.002
+        epoch, pause, deadline = token_hex(6), 0.002, time.monotonic() + patience
         member = Member(self._ledger, self._lease.unit.job, epoch, 0, size)
         try:
             with heartbeat(member.beat):
                 while (joined := self._ledger.call_team(self._lease, epoch, size)) != size:
-                    if joined is None:
+                    if joined is None or time.monotonic() > deadline:
                         raise SlotsTaken
                     member.check()
                     if sum(worker.slots for worker in self.workers()) < size:
                         raise TeamLost
                     time.sleep(pause := min(2 * pause, 0.25))
                 yield member
-        except TeamLost:
+        except (SlotsTaken, TeamLost):
             self.confirm()  # The job may have ended.
             raise
         finally:

@@ -76,8 +76,11 @@ class Kind(ABC, Generic[SpecT]):
     def prepare(self, spec: SpecT, first_records: Sequence[Record], notify: Notify) -> Preparation:
         return Preparation()
 
-    def check_files(self, spec: SpecT, files: Sequence[File], preparation: Preparation) -> None:
-        """Refuse inputs that do not fit the options."""
+    def check_files(
+        self, spec: SpecT, files: Sequence[File], preparation: Preparation, notify: Notify
+    ) -> Facts:
+        """Refuse inputs that do not fit the options. Return the settings that follow from them."""
+        return {}
 
     def pace_of(self, spec: SpecT) -> float:
         return self.pace

@@ -26,11 +26,11 @@ def draft_plan(request: Request, notify: Notify) -> Draft:
     spec = request.spec
     kind = kind_of(spec)
     files, passed_over = list_files(request.inputs, request.output, spec)
-    tables = list_tables(spec.tables, request.output, spec)
+    tables = list_tables(spec.tables, request.output)
     files = [file for file in files if file.path not in {table.path for table in tables}] + tables
     corpus = Corpus(files, spec, kind.cut_finder(spec))
     preparation = kind.prepare(spec, first_records(corpus), notify)
-    kind.check_files(spec, files, preparation)
+    settings = preparation.settings | kind.check_files(spec, files, preparation, notify)
     corpus, sizes = corpus.limited()
     shards = cut(files, sizes, spec, kind.pace_of(spec), kind.least_shard)
     plan = Plan(
@@ -40,7 +40,7 @@ def draft_plan(request: Request, notify: Notify) -> Draft:
         inputs=files,
         digests=preparation.digests,
         started=datetime.now(UTC),
-        settings=preparation.settings,
+        settings=settings,
         shards=shards,
         last=corpus.last,
         surveyed=shards_to_survey(shards, spec, kind.needs_lines(spec)),

@@ -37,8 +37,8 @@ class Observer(Protocol):
     def workers(self) -> list[Capacity]:
         """Those that serve the unit's queue."""
 
-    def team(self, size: int) -> AbstractContextManager[Team]:
-        """Lead this many slots. Raises `SlotsTaken` or `TeamLost`."""
+    def team(self, size: int, patience: float) -> AbstractContextManager[Team]:
+        """Lead this many slots, if they come within these seconds. Else raise `SlotsTaken`."""
 
 
 @dataclass

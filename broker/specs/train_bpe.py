@@ -1,6 +1,5 @@
 import re
 from collections.abc import Callable
-from fnmatch import fnmatchcase
 from os import PathLike
 from typing import Annotated, Any, Literal, Self
 
@@ -49,14 +48,6 @@ def _weights_in(value: Any) -> Any:
 
 def _one_or_several(value: Any) -> Any:
     return [value] if isinstance(value, str | PathLike) else value
-
-
-def is_match(glob: str, path: str) -> bool:
-    """A glob may name the end of a path, or a folder in it."""
-    glob = glob.removeprefix("./").rstrip("/")
-    return any(
-        fnmatchcase(path, before + glob + after) for before in ("", "*/") for after in ("", "/*")
-    )
 
 
 class TrainBpe(Spec):
@@ -129,14 +120,6 @@ class TrainBpe(Spec):
     @property
     def largest_size(self) -> int:
         return max(self.sizes)
-
-    @property
-    def weighted(self) -> list[tuple[str, int]]:
-        return [(glob, int(n)) for glob, _, n in (each.rpartition("=") for each in self.weights)]
-
-    def weight_of(self, path: str) -> int:
-        """That of the last glob that matches."""
-        return next((n for glob, n in reversed(self.weighted) if is_match(glob, path)), 1)
 
     @property
     def tables(self) -> tuple[str, ...]:

@@ -40,7 +40,8 @@ def _names(spec: TrainBpe) -> list[str]:
     if spec.pretokenizer == "classic":
         return ["vocab.json", "merges.txt", "codes.txt"]
     names = ["tokenizer.json", "tokenizer_config.json", "vocab.json", "merges.txt"]
-    return names if spec.extend else [*names, "tokenizer.tiktoken"]
+    # tiktoken would drop what a pattern does not match.
+    return names if spec.extend or spec.pattern else [*names, "tokenizer.tiktoken"]
 
 
 def _content(

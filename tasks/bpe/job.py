@@ -4,15 +4,14 @@ import json
 from collections.abc import Sequence
 from importlib import import_module
 
-from shardmill.broker.errors import UsageError
 from shardmill.broker.jobs import Stage
 from shardmill.broker.specs import TrainBpe
-from shardmill.broker.specs.train_bpe import is_match
 from shardmill.tasks.bpe import export, kernels
 from shardmill.tasks.bpe.alphabets import Existing
-from shardmill.tasks.bpe.base import prepare_base
+from shardmill.tasks.bpe.extending import prepare_base
 from shardmill.tasks.bpe.patterns import cut_finder
 from shardmill.tasks.bpe.splitting import splitting_of
+from shardmill.tasks.bpe.weights import settle_weights
 from shardmill.tasks.corpus.files import File
 from shardmill.tasks.corpus.records import Record
 from shardmill.tasks.corpus.shards import Shard
@@ -42,17 +41,15 @@ class TrainBpeKind(Kind[TrainBpe]):
             _ = splitting_of(spec).engine
         return prepare_base(spec) if spec.extend else Preparation()
 
-    def check_files(self, spec: TrainBpe, files: Sequence[File], preparation: Preparation) -> None:
-        for pattern, _ in spec.weighted:
-            if not any(is_match(pattern, file.path) for file in files):
-                raise UsageError(
-                    f"--weight {pattern} matches no input. The first is {files[0].path}."
-                )
+    def check_files(
+        self, spec: TrainBpe, files: Sequence[File], preparation: Preparation, notify: Notify
+    ) -> Facts:
         for file in (file for file in files if file.is_counts):
             from shardmill.tasks.bpe.tables import check_table
 
             base = Existing(*json.loads(preparation.content)) if spec.extend else None
-            check_table(file.path, splitting_of(spec, base))
+            check_table(file.path, splitting_of(spec, base), notify)
+        return settle_weights(spec, [file.path for file in files], notify)
 
     def stages(self, spec: TrainBpe, shards: Sequence[Shard]) -> list[Stage]:
         """Partitions are a power of two, or a multiple of the merge's workers, to share evenly."""

@@ -46,11 +46,16 @@ def team_sizes(
             if need(members) < inf
             else "over 4 GB of words each"
         )
+        if members == len(cells):
+            remedy = (
+                "Give larger workers, or divide the words further: --overwrite --merge-workers N."
+            )
+        else:
+            remedy = f"Start more workers or larger ones{', raise --merge-workers' * bool(wanted)}."
         raise JobFailed(
-            f"The merge does not fit: with {members} of them, its workers need {needed}, and have "
-            f"{decimal(int(room(members)))}. Start more workers or larger ones"
-            f"{', raise --merge-workers' * bool(wanted)}, and run the job again: "
-            "its counts are kept. Or train on a part of the corpus, with --sample."
+            f"The merge does not fit: with {members} of them, its workers need {needed}, and the "
+            f"smallest has {decimal(int(room(members)))}. {remedy} The counts are kept for the "
+            "next run. Or train on a part of the corpus, with --sample."
         )
     for_speed = min(sum(cells) // _CELLS_WORTH_A_MEMBER, _MOST_FOR_SPEED)
     return max(

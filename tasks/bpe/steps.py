@@ -5,15 +5,16 @@ import time
 from collections.abc import Iterator
 from functools import partial
 from itertools import groupby
+from math import inf
 
-from shardmill.broker.errors import JobFailed
+from shardmill.broker.errors import JobFailed, UsageError
 from shardmill.broker.specs import COUNTS_FILE, TrainBpe
 from shardmill.broker.team import SlotsTaken, TeamLost
 from shardmill.tasks.bpe.alphabets import Bytes
-from shardmill.tasks.bpe.base import base_of
 from shardmill.tasks.bpe.counting import Counting
 from shardmill.tasks.bpe.counts import CountsWriter, read_counts
 from shardmill.tasks.bpe.export import files_of
+from shardmill.tasks.bpe.extending import base_of
 from shardmill.tasks.bpe.kernels.cells import cells_needed
 from shardmill.tasks.bpe.kernels.unquote import text_in
 from shardmill.tasks.bpe.kernels.words import Words, WordTable, words_of
@@ -21,13 +22,16 @@ from shardmill.tasks.bpe.sharing import room_in_this_process, team_sizes
 from shardmill.tasks.bpe.splitting import splitting_of
 from shardmill.tasks.bpe.training import HISTORY, History, Report, Training
 from shardmill.tasks.bpe.vocabulary import Vocabulary
+from shardmill.tasks.bpe.weights import weight_of
 from shardmill.tasks.folder import work_file
-from shardmill.tasks.teams import Alone, Team
+from shardmill.tasks.teams import Team
 from shardmill.tasks.unit import Facts, Job, Unit
 
 _CHECKPOINT = work_file("merge", 0, "checkpoint")
 _CHECKPOINT_SECONDS = 10
 _MOST_LOSSES = 5
+_PATIENCE_SECONDS = 10  # For members that would only make it faster.
+_LARGEST_COUNT = 2**55
 _MERGES_SHOWN = 40
 
 
@@ -49,11 +53,15 @@ def _tables_of(unit: Unit[TrainBpe]) -> Iterator[WordTable]:
     shortcut = partial(text_in, name=unit.spec.text_field.encode())
     for number, records in groupby(unit.records(shortcut), lambda record: record.file):
         file = unit.plan.inputs[number]
-        weight = unit.spec.weight_of(file.path)
+        weight = weight_of(file.path, unit.plan.settings)
         if file.is_counts:
             from shardmill.tasks.bpe.tables import read_table
 
             for columns in read_table(file.path, splitting):
+                if int(columns[2].max()) * weight >= _LARGEST_COUNT:
+                    raise UsageError(
+                        f"{file.path} has counts too large to be added up. Scale them down."
+                    )
                 yield from counting.add_words(Words(*columns), weight)
                 unit.progress(0)
         else:
@@ -71,9 +79,9 @@ def reduce(unit: Unit[TrainBpe]) -> Facts:
         unit.progress(0)
     words = table.by_count()
     if len(words.counts) and (
-        words.counts[0] <= 0 or words.counts.astype(float) @ words.lengths > 2**55
+        words.counts[0] <= 0 or words.counts.astype(float) @ words.lengths > _LARGEST_COUNT
     ):
-        raise JobFailed("The counts are too large to be added up. Give a lower --weight.")
+        raise JobFailed("The counts are too large to be added up. Scale them down.")
     with CountsWriter(unit.create_work("words")) as counts:
         counts.write(unit.number, words)
     unit.progress(1)
@@ -85,7 +93,7 @@ def merge(unit: Unit[TrainBpe]) -> Facts:
     cells, wanted = [facts["cells"] for facts in unit.facts_of("reduce")], unit.spec.merge_workers
     has_checkpoint = unit.folder.has(_CHECKPOINT)
     history = HISTORY.validate_json(unit.folder.read(_CHECKPOINT)) if has_checkpoint else History()
-    saved, losses = time.monotonic(), 0
+    saved, losses, is_crowded = time.monotonic(), 0, False
 
     def report(vocabulary: Vocabulary, so_far: History) -> None:
         nonlocal history, saved, losses
@@ -99,24 +107,24 @@ def merge(unit: Unit[TrainBpe]) -> Facts:
         size, least = team_sizes(
             cells, unit.spec.largest_size, unit.observer.workers(), wanted, room_in_this_process()
         )
+        size = least if is_crowded else size
         if wanted and size < wanted:
             unit.observer.notify(f"The merge has {size} of the {wanted} workers that it asked for.")
         try:
-            with unit.observer.team(size) as team:
+            with unit.observer.team(size, _PATIENCE_SECONDS if size > least else inf) as team:
                 vocabulary = take_part(unit.job, team, history, report)
             break
         except SlotsTaken:
-            if least > 1:
+            if size == least:
                 raise
-            size, vocabulary = 1, take_part(unit.job, Alone(), history, report)
-            break
+            is_crowded = True
         except TeamLost:
             if (losses := losses + 1) == _MOST_LOSSES:
                 raise JobFailed(
                     f"The merge lost a worker {losses} times, perhaps for lack of memory. "
                     "Look at the workers' logs, then run the job again to resume it."
                 ) from None
-        unit.observer.notify("The merge lost a worker, and goes on with a new team.")
+            unit.observer.notify("The merge lost a worker, and goes on with a new team.")
     unit.create_work("json").write(json.dumps([vocabulary.ids, vocabulary.merges]).encode())
     first = zip(vocabulary.new_merges[:_MERGES_SHOWN], history.merges, strict=False)
     return {"workers": size, "first_merges": {" ".join(pair): its[2] for pair, its in first}}

@@ -1,5 +1,6 @@
 """Word counts as Parquet: a row has a `word`, which is one pre-token, and its `count`."""
 
+import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import BinaryIO
@@ -12,9 +13,11 @@ import pyarrow.parquet as pq
 from shardmill.broker.errors import UsageError
 from shardmill.broker.wording import some_of
 from shardmill.tasks.bpe.splitting import Splitting
+from shardmill.tasks.kinds import Notify
 from shardmill.tasks.storage import locate
 
 _SIGNATURE = b"shardmill.splitting"
+_SPECIAL = b"shardmill.special_tokens"
 _ROWS = 1 << 18
 
 #: The fields of `kernels.words.Words`. Planning reads tables too, and must not wait for kernels.
@@ -23,7 +26,8 @@ Columns = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 def write_table(file: BinaryIO, partitions: Iterable[Columns], splitting: Splitting) -> None:
     schema = pa.schema(
-        {"word": pa.string(), "count": pa.int64()}, {_SIGNATURE: splitting.signature}
+        {"word": pa.string(), "count": pa.int64()},
+        {_SIGNATURE: splitting.signature, _SPECIAL: json.dumps(splitting.special_tokens)},
     )
     with pq.ParquetWriter(
         file, schema, compression="zstd", use_dictionary=False, write_page_checksum=True
@@ -36,10 +40,17 @@ def write_table(file: BinaryIO, partitions: Iterable[Columns], splitting: Splitt
                 writer.write_table(pa.table([own, counts[start : start + _ROWS]], schema=schema))
 
 
-def check_table(url: str, splitting: Splitting) -> None:
+def check_table(url: str, splitting: Splitting, notify: Notify) -> None:
     with _opened(url) as (table, _):
-        stored = (table.metadata.metadata or {}).get(_SIGNATURE)
-    if stored and stored.decode() != splitting.signature:
+        metadata = table.metadata.metadata or {}
+    if _SPECIAL in metadata and (
+        others := {*json.loads(metadata[_SPECIAL])} ^ {*splitting.special_tokens}
+    ):
+        notify(
+            f"{url} was counted with other special tokens. If its text holds "
+            f"{some_of(sorted(others))}, count that again."
+        )
+    if (stored := metadata.get(_SIGNATURE)) and stored.decode() != splitting.signature:
         raise UsageError(
             f"{url} was counted with another pre-tokenizer or normalizer. "
             "Give the options of the job that saved it."
@@ -54,6 +65,7 @@ def read_table(url: str, splitting: Splitting) -> Iterator[Columns]:
                 batch[names[0]].cast(pa.large_string()),
                 batch[names[1]].cast(pa.int64()),
             )
+            words.validate(full=True)  # Kernels trust their UTF-8.
             if words.null_count or counts.null_count or (pc.min(counts).as_py() or 0) < 0:
                 raise UsageError(
                     f"{url} has a row with a null, or with a count below 0. Remove it."

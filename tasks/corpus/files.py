@@ -78,17 +78,15 @@ def list_files(inputs: Iterable[str], output: str | None, spec: Spec) -> Listing
     return Listing(list(files.values()), list(passed_over))
 
 
-def list_tables(urls: Iterable[str], output: str | None, spec: Spec) -> list[File]:
+def list_tables(urls: Iterable[str], output: str | None) -> list[File]:
     """Tables of word counts. A job's output folder stands for the one that it has saved."""
-
-    def named(url: str) -> str:
-        fs, path = locate(url)
-        return f"{url}/{COUNTS_FILE}" if fs.exists(f"{path}/{MANIFEST}") else url
-
-    files = list_files(
-        map(named, urls), output, spec.model_copy(update={"input_format": "parquet"})
-    ).files
-    return [replace(file, is_counts=True) for file in files]
+    tables: dict[str, File] = {}
+    for url in urls:
+        found = {f.path: replace(f, is_counts=True) for f in _Walk(url, output, wants_counts=True)}
+        if not found:
+            raise UsageError(f"No file matches {url}. Give --from-counts tables that exist.")
+        tables |= found
+    return list(tables.values())
 
 
 def _parts_of(url: str) -> list[str] | None:
@@ -107,10 +105,10 @@ def _parts_of(url: str) -> list[str] | None:
 class _Walk:
     """One input's files. fsspec's own walk would skip links and unreadable folders in silence."""
 
-    def __init__(self, url: str, output: str | None) -> None:
+    def __init__(self, url: str, output: str | None, *, wants_counts: bool = False) -> None:
         self._fs, self._root = locate(url)
         self._scheme = url.rstrip("/").removesuffix(self._root.rstrip("/")) if "://" in url else ""
-        self._output = output
+        self._output, self._wants_counts = output, wants_counts
 
     def __iter__(self) -> Iterator[File]:
         fs, root = self._fs, self._root
@@ -132,6 +130,11 @@ class _Walk:
         }
         url = self._scheme + path
         if {WORK, MANIFEST} & entries.keys() and (parts := _parts_of(url)) is not None:
+            if self._wants_counts and COUNTS_FILE not in entries:
+                raise UsageError(
+                    f"The job in {url} has saved no counts. Run it with --save-counts."
+                )
+            parts = [COUNTS_FILE] if self._wants_counts else parts
             if missing := [name for name in parts if name not in entries]:
                 raise UsageError(f"{url} has lost {some_of(missing)}. Run its job anew.")
             return self._entries([entries[name] for name in parts])

@@ -8,6 +8,7 @@ from pydantic import ValidationError
 
 from shardmill.broker import extras
 from shardmill.broker.errors import UsageError
+from shardmill.broker.specs import Spec
 from shardmill.tasks.documents import Manifest
 from shardmill.tasks.folder import MANIFEST, REPORT, REPORT_MARK, OutputFolder
 from shardmill.tasks.report import drawings
@@ -43,7 +44,7 @@ def write_report(output: str, compare: Sequence[str] = (), evaluate: Sequence[st
         mark=REPORT_MARK,
         output=output,
         manifest=manifest,
-        options=manifest.parsed_spec.model_dump(mode="json", exclude_defaults=True),
+        options=_options_of(manifest.parsed_spec),
         findings=look_over(folder, manifest),
         drawings=drawings,
         tokenizer=tokenizer,
@@ -52,3 +53,8 @@ def write_report(output: str, compare: Sequence[str] = (), evaluate: Sequence[st
     fs, path = locate(f"{output}/{REPORT}")
     fs.pipe_file(path, page.encode())
     return f"{output}/{REPORT}"
+
+
+def _options_of(spec: Spec) -> dict[str, object]:
+    given = spec.model_dump(mode="json", exclude_defaults=True, exclude=set(spec.inapplicable))
+    return {name: "" if value is True else value for name, value in given.items() if value != []}

@@ -5,7 +5,7 @@ import posixpath
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 from json import loads
@@ -16,7 +16,7 @@ from shardmill.tasks.bpe.alphabets import Bytes, Characters
 from shardmill.tasks.bpe.export import folders_of
 from shardmill.tasks.corpus.files import File, list_files
 from shardmill.tasks.corpus.reading import Corpus
-from shardmill.tasks.corpus.records import Record
+from shardmill.tasks.corpus.records import BadFile, Record
 from shardmill.tasks.documents import Manifest
 from shardmill.tasks.encode.encoders import encoder_for
 from shardmill.tasks.encode.finding import find_tokenizer
@@ -55,6 +55,8 @@ def examine(
     is_classic = spec.pretokenizer == "classic"
     join = (Characters() if is_classic else Bytes()).join
     made = {ids[join(left, right)]: (ids[left], ids[right]) for left, right in reversed(merges)}
+    old_size = int(str(manifest.settings.get("old_size", 0)))
+    new = sorted(number for number in made if number >= old_size)
     spellings = {number: token for token, number in ids.items()}
 
     def as_bytes(token: str) -> bytes:
@@ -75,7 +77,7 @@ def examine(
             start = ours(max(texts[:20], key=len)[:_COLOURED_CHARACTERS])
             coloured[source] = [decode(as_bytes(spellings.get(n, "?"))) for n in start]
 
-    unused = [spellings[number] for number in sorted(made) if number not in used] if used else []
+    unused = [spellings[number] for number in new if number not in used] if used else []
     counts_of = manifest.result.get("first_merges")
     first = (
         [(*pair.split(" "), n) for pair, n in counts_of.items()]
@@ -85,11 +87,13 @@ def examine(
     return TokenizerFindings(
         names=["this one", *compare],
         sources=sources,
-        curve=_curve(used, made, spec.sizes, sum(size for size, _ in sources.values())),
+        curve=_curve(
+            used, made, [*spec.sizes, old_size], sum(size for size, _ in sources.values())
+        ),
         first_merges=[
             (shown(str(left)), shown(str(right)), int(str(n))) for left, right, n in first
         ],
-        longest=list(map(shown, sorted((spellings[n] for n in made), key=len)[::-1][:_SHOWN])),
+        longest=list(map(shown, sorted((spellings[n] for n in new), key=len)[::-1][:_SHOWN])),
         unused=list(map(shown, unused[:_SHOWN])),
         unused_count=len(unused),
         coloured=coloured,
@@ -137,8 +141,13 @@ def _samples(
         picked = own[:: -(-len(own) // _FILES_PER_SOURCE)]
         share, texts = _SAMPLE_CHARACTERS // len(sources) // len(picked), list[str]()
         for file in picked:
-            with nullcontext() if evaluate else suppress(OSError, ShardmillError):
+            try:
                 texts += _start_of(file, spec, share)
+            except (OSError, ShardmillError) as error:
+                if evaluate and isinstance(error, BadFile):
+                    raise UsageError(f"{file.path} {error.problem}. Leave it out.") from None
+                if evaluate:
+                    raise
         if texts:
             yield source, texts
         elif evaluate:

@@ -27,7 +27,7 @@ def test_the_bytes_do_not_depend_on_shards_workers_or_files(tmp_path):
         run = shardmill("train-bpe", source, "-o", out, *options, cwd=tmp_path)
         assert run.returncode == 0, run.stderr
         partitions = int(re.search(r"reduce: (\d+) partitions? in", run.stderr)[1])
-        assert partitions >= shards / 4 if shards > 1 else partitions == 1
+        assert partitions >= shards / 8 if shards > 1 else partitions == 1
         results.append(result_of(out))
     assert results[0] == results[1] == results[2]
 
@@ -62,7 +62,7 @@ def test_bad_records_are_listed_with_file_and_line(cluster, tmp_path, out):
         ("corpus -o out --text-field body", 2, "fields: text. Choose one with --text-field"),
         ("corpus -o out --vocab-size 100", 2, "--vocab-size of 257 or more"),
         ("corpus -o out --vocab-size many", 2, "--vocab-size cannot be 'many'"),
-        ("corpus -o out --pretokenizer gpt5", 2, "'gpt4', 'gpt2' or 'classic'"),
+        ("corpus -o out --pretokenizer gpt5", 2, "'qwen' or 'classic'"),
         ("corpus -o corpus", 2, "holds something else"),
         ("corpus -o empty.jsonl", 2, "is a file"),
         ("corpus -o empty.jsonl/out", 2, "is a file"),

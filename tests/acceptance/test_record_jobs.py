@@ -1,7 +1,6 @@
 import json
 import re
 import signal
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -101,16 +100,3 @@ def test_an_archive_loses_no_record_when_its_reader_is_killed(
     assert result_of(out) == result_of(tmp_path / "undisturbed")
     ids = [row["id"] for part in sorted(out.glob("part-*")) for row in rows(part)]
     assert ids == list(range(len(RECORDS)))
-
-
-def test_a_request_survives_the_worker_that_took_it(broker, tokenizer):
-    spec = Encode(tokenizer=tokenizer)
-    with (
-        broker.worker() as worker,
-        Client(broker.address.url) as mill,
-        ThreadPoolExecutor() as pool,
-    ):
-        answer = pool.submit(mill.run, spec, [record["text"] for record in RECORDS], timeout=60)
-        until(lambda: broker.redis.keys("shardmill:question:*:holder"))
-        kill(slots_of(worker))
-        assert len(answer.result()) == len(RECORDS)

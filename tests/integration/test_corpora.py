@@ -69,7 +69,7 @@ def test_so_does_a_folder_of_text_files_as_windows_saves_them(mill, encode, clea
         (tmp_path / "texts" / name).write_text("not text")
     summary = mill.submit(TRAIN, tmp_path / "texts", output=tmp_path / "texts/trained").wait(120)
     assert summary.warnings == [
-        f"Passed over, since the name tells no format: {tmp_path}/texts/README.md."
+        f"Passed over, since the name tells no format for this job: {tmp_path}/texts/README.md."
     ]
     assert (tmp_path / "texts/trained/tokenizer.json").read_bytes() == clean[0]
     encoded = list(encode(tmp_path / "texts").results())

@@ -97,8 +97,8 @@ def test_every_code_point_is_cut_where_tokenizers_cuts_it(pretokenizer):
     spec, alphabet = TrainBpe(pretokenizer=pretokenizer), Bytes()
     vocabulary = Vocabulary(spec, ())
     for left, right in product(alphabet.symbols("a1"), range(1, 257)):
-        vocabulary.add_merge((left,), (right,))
-    model = files_of(spec, vocabulary.ids, vocabulary.merges)["tokenizer.json"]
+        vocabulary.add_merge(alphabet.spell((left,)), alphabet.spell((right,)))
+    model = dict(files_of(spec, None, vocabulary.ids, vocabulary.merges))["tokenizer.json"]
     encode, expected = (
         encoders.encoder_for(model.encode(), is_classic=False),
         Tokenizer.from_str(model),

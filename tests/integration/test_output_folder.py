@@ -78,7 +78,14 @@ def test_a_changed_job_is_refused_with_what_changed(train, earlier, corpus, out,
 def test_overwrite_replaces_our_files_and_no_others(train, earlier, out):
     (out / "notes.md").write_text("mine")
     train(TrainBpe(pretokenizer="classic", vocab_size=300), overwrite=True)
-    expected = {"notes.md", "vocab.json", "merges.txt", "errors.jsonl", "manifest.json"}
+    expected = {
+        "notes.md",
+        "vocab.json",
+        "merges.txt",
+        "codes.txt",
+        "errors.jsonl",
+        "manifest.json",
+    }
     assert contents(out).keys() == expected
 
     (out / "tokenizer.json").write_text("mine too")
@@ -127,7 +134,13 @@ def test_an_old_tokenizer_stays_until_the_new_one_is_ready(train, out):
         train(TrainBpe(pretokenizer="classic", vocab_size=5), overwrite=True)
     assert before.items() <= contents(out).items()
     train(TrainBpe(pretokenizer="classic"), overwrite=True)
-    assert contents(out).keys() == {"vocab.json", "merges.txt", "errors.jsonl", "manifest.json"}
+    assert contents(out).keys() == {
+        "vocab.json",
+        "merges.txt",
+        "codes.txt",
+        "errors.jsonl",
+        "manifest.json",
+    }
 
 
 def test_an_overwrite_that_was_stopped_resumes(train, corpus, out):

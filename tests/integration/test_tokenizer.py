@@ -52,11 +52,11 @@ def test_any_text_decodes_to_itself(trained, pieces):
     assert tokenizer.decode(tokenizer.encode("".join(pieces))) == "".join(pieces)
 
 
-def test_classic_writes_a_vocabulary_and_merges_only(mill, tmp_path, out):
+def test_classic_writes_a_vocabulary_and_merges_but_no_tokenizer(mill, tmp_path, out):
     texts, spec = ["low lowest lower newest newer"], TrainBpe(pretokenizer="classic")
     corpus = corpora.write_jsonl(tmp_path / "a.jsonl", texts)
     summary = mill.submit(spec, corpus, output=out).wait(120)
-    assert summary.files == ["vocab.json", "merges.txt"]
+    assert summary.files == ["vocab.json", "merges.txt", "codes.txt"]
     assert (out / "merges.txt").read_text().startswith("#version: 0.2\nw e\nl o\ne we\nn ewe\n")
     assert json.loads((out / "vocab.json").read_bytes()) == plain.train(texts, spec).ids
     assert "ran out of pairs" in summary.warnings[0]

@@ -61,6 +61,11 @@ def test_saved_counts_are_the_words_and_new_text_is_added_to_them(train, cluster
     arguments = ["--from-counts", "first/counts.parquet", "-o", "alone", "--vocab-size", 900]
     assert shardmill("train-bpe", *arguments, cwd=tmp_path, env=cluster.env).returncode == 0
     assert model_in(tmp_path / "alone") == model_in(first)
+    (tmp_path / "years").mkdir()
+    (tmp_path / "years/2025").symlink_to(first)
+    assert model_in(train([], "all", from_counts=tmp_path / "years")) == model_in(first)
+    with pytest.raises(UsageError, match="--save-counts"):
+        train([], "other", from_counts=tmp_path / "alone")
     with pytest.raises(UsageError, match="another pre-tokenizer"):
         train([], "other", from_counts=first, pretokenizer="gpt2")
 
@@ -108,6 +113,12 @@ def test_several_sizes_are_what_each_gives_alone(train):
     assert not [path for path in out.iterdir() if path.is_dir()]
 
 
+def test_a_weight_does_not_match_a_folder_above_the_corpus(train, tmp_path):
+    (tmp_path / "new").mkdir()
+    (tmp_path / "in").rename(tmp_path / "new/in")
+    assert model_in(train(["new/in"], weights="new/*=4")) == reference(OLD + NEW * 4)
+
+
 def test_a_weight_equals_repeating(train):
     assert model_in(train(["in"], weights=["*=2", "new/*=5"])) == reference(OLD * 2 + NEW * 5)
     with pytest.raises(UsageError, match="matches no input"):
@@ -130,7 +141,10 @@ def test_the_file_names_how_text_was_split(train, options):
     )
 
 
-@pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
+@pytest.mark.parametrize(
+    "name",
+    ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct", "FacebookAI/roberta-base"],
+)
 def test_extending_keeps_every_id_and_reaches_every_new_token(train, name):
     old = AutoTokenizer.from_pretrained(name)
     out = train(["in/old"], extend=name, vocab_size=len(old) + 500)
@@ -141,13 +155,16 @@ def test_extending_keeps_every_id_and_reaches_every_new_token(train, name):
         old.eos_token_id,
         old.chat_template,
     )
+    assert old.special_tokens_map.items() <= new.special_tokens_map.items() | {
+        ("unk_token", old.eos_token)
+    }
     for number in range(len(old), len(new)):
         assert [
             t.id for t in new.backend_tokenizer.model.tokenize(new.convert_ids_to_tokens(number))
         ] == [number]
     before, after = (sum(map(len, each(OLD).input_ids)) for each in (old, new))
     assert after < 0.75 * before
-    assert new.decode(new(UNSEEN[0]).input_ids) == UNSEEN[0]
+    assert new.decode(new(UNSEEN[0], add_special_tokens=False).input_ids) == UNSEEN[0]
     counts = json.loads((out / "manifest.json").read_bytes())["result"]["first_merges"]
     split = old.backend_tokenizer.pre_tokenizer.pre_tokenize_str
     words = (

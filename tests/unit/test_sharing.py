@@ -27,5 +27,5 @@ def test_the_team_fits_the_words_and_the_workers(
 
 
 def test_more_slots_on_one_machine_add_no_memory():
-    with pytest.raises(JobFailed, match=r"does not fit.*Start more workers"):
+    with pytest.raises(JobFailed, match=r"does not fit.*Give larger workers"):
         team_sizes([200 * MILLION] * 16, 16_000, [Capacity(16, 16 * GB)], None, inf)

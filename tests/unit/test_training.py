@@ -107,8 +107,9 @@ def test_other_ways_to_split_equal_tokenizers(options):
     strays=st.lists(st.text("ab", min_size=2, max_size=3)),
     longest=st.none() | st.integers(2, 6),
     seed=st.integers(0, 3),
+    more=st.sampled_from([1, 20]),
 )
-def test_extending_equals_the_plain_trainer(old, new, strays, longest, seed):
+def test_extending_equals_the_plain_trainer(old, new, strays, longest, seed, more):
     ids, merges = with_kernels(old, TrainBpe(vocab_size=265))
     if seed:  # As in a vocabulary from tiktoken, a merge may come before those that it needs.
         random.Random(seed).shuffle(merges)
@@ -116,7 +117,7 @@ def test_extending_equals_the_plain_trainer(old, new, strays, longest, seed):
         ids.setdefault(token, len(ids))
     tokenizer = {"model": {"vocab": ids, "merges": merges}, "added_tokens": [], "normalizer": None}
     base = Existing(tokenizer | {"pre_tokenizer": splitting_of(TrainBpe()).pre_tokenizer})
-    spec = TrainBpe(vocab_size=len(ids) + 20, max_token_length=longest)
+    spec = TrainBpe(vocab_size=len(ids) + more, max_token_length=longest)
     counts = Counter(word for text in new for word in plain.pretokenize(text, spec))
     expected = plain.train_on_counts(counts, spec, base)
     assert with_kernels(new, spec, base, members=2) == (expected.ids, expected.merges)
@@ -177,9 +178,20 @@ class TestKnownResults:
 def test_a_floor_that_was_set_too_high_changes_no_merge(monkeypatch):
     texts, spec, starts = corpora.texts(300), TrainBpe(vocab_size=700), []
     monkeypatch.setattr(merge, "_PAIRS_PER_MERGE", 0)
+    monkeypatch.setattr(training, "_PAIRS_AT_ONCE", 2000)
     monkeypatch.setattr(training, "replay", lambda *given: starts.append(replay.replay(*given)))
     assert with_kernels(texts, spec, members=2) == with_tokenizers(texts, spec)
     assert starts
+
+
+@pytest.mark.timeout(60)
+def test_extending_gets_past_many_pairs_that_spell_old_tokens():
+    ids, _ = with_kernels([], TrainBpe())
+    strays = ["ab", "cd", "ef", "gh", "ij", "kl"]
+    model = {"vocab": ids | {token: n for n, token in enumerate(strays, len(ids))}, "merges": []}
+    steps = {"normalizer": None, "pre_tokenizer": splitting_of(TrainBpe()).pre_tokenizer}
+    base = Existing({"model": model, "added_tokens": [], **steps})
+    assert with_kernels([*strays * 2, "xy"], TrainBpe(vocab_size=264), base)[1] == [("x", "y")]
 
 
 def test_counts_above_32_bits_survive_the_table_the_work_file_and_the_merge():

@@ -73,21 +73,24 @@ class _Loop(NamedTuple):
     max_size: int
 
 
+def floor_for(pairs: Pairs, merges: int, floor: int, at_most: int) -> int:
+    """One that leaves enough pairs for these merges. All loops find the same, from the counts."""
+    if len(pairs) <= (most := _PAIRS_PER_MERGE * merges):
+        return floor
+    first_left_out = np.partition(pairs["count"], -most - 1)[-most - 1]
+    return max(floor, min(int(first_left_out) + 1, at_most))
+
+
 class MergeLoop:
     def __init__(
         self, cells: Cells, pairs: Pairs, sizes: U32, merges: int, min_count: int, max_size: int
     ) -> None:
-        """`pairs` have the counts of all loops and the places of this one.
+        """`pairs` are all that may be merged and reach `min_count`, with the counts of all loops
+        and the places of this one.
 
         `sizes` are those of the tokens so far, so the first merge makes the token `len(sizes)`.
         """
-        left, right = np.divmod(pairs["key"], 1 << 32)
-        pairs = pairs.compress(
-            (pairs["count"] >= min_count) & (sizes[left] + sizes[right] <= max_size)
-        )
-        self._most_pairs = _PAIRS_PER_MERGE * merges
-        min_count = self._floor_for(pairs, min_count, int(pairs["count"].max(initial=0)))
-        pairs = pairs.compress(pairs["count"] >= min_count)
+        self._merges = merges
         pairs["first"] = np.cumsum(pairs["places"])  # The lists' ends: they are filled backwards.
         places, tokens = int(pairs["places"].sum()), len(sizes) + merges
         self._loop = _Loop(
@@ -125,7 +128,9 @@ class MergeLoop:
     def join(self, chosen: Pairs) -> Changes:
         """Do the merges in this loop's words. The result is valid until the next call."""
         if len(self._sightings) < (most := 2 * int(chosen["places"].sum()) + len(chosen)):
-            self._sightings, self._changes = np.empty(most, _SIGHTING), np.empty(most, CHANGE)
+            self._sightings = np.empty(most, _SIGHTING)
+        if len(self._changes) < (most := min(most, len(chosen) * len(self._loop.neighbours))):
+            self._changes = np.empty(most, CHANGE)
         return self._changes[: _join_all(self._loop, chosen, self._sightings, self._changes)]
 
     def settle(self, chosen: Pairs, changes: Sequence[Changes], own: int) -> None:
@@ -138,17 +143,10 @@ class MergeLoop:
             if done == len(chosen):
                 return
             pairs = entries(self._loop.pairs)
-            floor = self._floor_for(pairs, self.floor, int(chosen["count"].min()))
+            floor = floor_for(pairs, self._merges, self.floor, int(chosen["count"].min()))
             self._loop = self._loop._replace(min_count=floor)
             needed = min(len(together), len(self._loop.tallies))
-            self._rebuild(pairs, room=max(min(len(pairs), self._most_pairs // 2), needed))
-
-    def _floor_for(self, pairs: Pairs, floor: int, at_most: int) -> int:
-        """It follows from the counts alone, so all loops find the same."""
-        if len(pairs) <= self._most_pairs:
-            return floor
-        first_left_out = np.partition(pairs["count"], -self._most_pairs - 1)[-self._most_pairs - 1]
-        return max(floor, min(int(first_left_out) + 1, at_most))
+            self._rebuild(pairs, room=max(min(len(pairs), 2 * self._merges), needed))
 
     def _rebuild(self, pairs: Pairs, room: int) -> None:
         """Make the table and the heap anew, without the pairs that can no longer be merged."""

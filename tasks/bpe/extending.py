@@ -14,17 +14,20 @@ _CONFIG_KEPT = ("_token", "_tokens", "chat_template", "model_max_length", "_side
 
 
 def prepare_base(spec: TrainBpe) -> Preparation:
+    from tokenizers import Tokenizer
+
     from shardmill.tasks.encode.finding import files_of_tokenizer
 
     assert spec.extend
     fetch, revision = files_of_tokenizer(spec.extend)
+    if not (stored := fetch("tokenizer.json")):
+        raise UsageError(
+            f"There is no tokenizer.json at {spec.extend}. Of several sizes, give one's subfolder. "
+            "The classic form cannot be extended."
+        )
     try:
-        from tokenizers import Tokenizer
-
         # Saving it again brings an old file to today's form.
-        tokenizer = json.loads(Tokenizer.from_buffer(fetch("tokenizer.json") or b"").to_str())
-    except UsageError:
-        raise
+        tokenizer = json.loads(Tokenizer.from_buffer(stored).to_str())
     except Exception as error:  # tokenizers raises nothing narrower.
         raise UsageError(
             f"There is no tokenizer.json at {spec.extend} that loads ({error})."
@@ -46,13 +49,18 @@ def prepare_base(spec: TrainBpe) -> Preparation:
     if template := fetch("chat_template.jinja"):
         config["chat_template"] = template.decode()
     named = json.loads(fetch("config.json") or "{}")
-    for role in ("bos_token", "eos_token"):
-        for added in tokenizer["added_tokens"]:
-            if added["id"] == named.get(f"{role}_id"):
-                config.setdefault(role, added["content"])
+    added = {str(token["id"]): token["content"] for token in tokenizer["added_tokens"]}
+    # A model's own class of tokenizer knows these roles without a file, and ours is a plain one.
+    for role in ("bos", "eos", "pad", "unk", "mask", "sep", "cls"):
+        in_template = (tokenizer["post_processor"] or {}).get(role, [None])[0]
+        by_name = f"<{role}>" if f"<{role}>" in added.values() else None
+        if token := added.get(str(named.get(f"{role}_token_id"))) or in_template or by_name:
+            config.setdefault(f"{role}_token", token)
     content = json.dumps([tokenizer, config]).encode()
     return Preparation(
-        {"tokenizer to extend": sha256(content).hexdigest()}, {"revision": revision}, content
+        {"tokenizer to extend": sha256(content).hexdigest()},
+        {"revision": revision, "old_size": size},
+        content,
     )
 
 
