@@ -50,6 +50,7 @@ class Training:
     def __post_init__(self) -> None:
         self._alphabet = self.base or alphabet_for(self.spec)
         self._first_token = self._alphabet.last_symbol + 1
+        self._most_merges = self.spec.largest_size - (self.base.last_symbol if self.base else 0)
         self._min_count = max(self.spec.min_frequency, 1)
         self._max_size = self.spec.max_token_length or MAX_CELLS
         #: The keys of the pairs that spell a token of the base.
@@ -65,7 +66,7 @@ class Training:
 
     def _start(self) -> MergeLoop:
         history, base, sizes = self._history, self.base, self._alphabet.sizes()
-        cells = lay_out(self.partitions(), self.capacity, self._alphabet)
+        cells = lay_out(self.partitions(), self.capacity, self._alphabet, self._most_merges)
         known = [(a, b, new) for new, (a, b, _) in enumerate(history.merges, self._first_token)]
         for left, right, _ in known:
             sizes.append(sizes[left] + sizes[right])
@@ -83,13 +84,12 @@ class Training:
         """The pairs to track, their floor, and the symbols of all pairs."""
         own = count_pairs(cells)
         best, floor, symbols = own[:0], self._min_count, set[int]()
-        merges = self.spec.largest_size - (self._first_token - 1 if self.base else 0)
         for pairs in self._summed(own):
             symbols.update(symbols_in(pairs))
             left, right = np.divmod(pairs["key"], 1 << 32)
             fits = sizes[left] + sizes[right] <= self._max_size
             best = np.concatenate([best, pairs[fits & ~np.isin(pairs["key"], self._forbidden)]])
-            floor = floor_for(best, merges, floor, int(best["count"].max(initial=0)))
+            floor = floor_for(best, self._most_merges, floor, int(best["count"].max(initial=0)))
             best = best.compress(best["count"] >= floor)
         return best, floor, sorted(symbols)
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shardmill.tasks.bpe.alphabets import Alphabet, Characters
-from shardmill.tasks.bpe.kernels.jit import I64, U32, byte_at, kernel
+from shardmill.tasks.bpe.kernels.jit import I64, U32, Symbols, byte_at, kernel_on_symbols
 from shardmill.tasks.bpe.kernels.scan import code_point_at
 from shardmill.tasks.bpe.kernels.words import Words
 
@@ -23,7 +23,7 @@ _BLOCK = 1 << BLOCK_BITS
 
 
 class Cells(NamedTuple):
-    symbols: U32
+    symbols: Symbols
     weights: I64
 
 
@@ -33,9 +33,10 @@ def cells_needed(words: Words) -> int:
     return len(words.text) + 2 * len(words.lengths) + (int(runs) + 1) * _BLOCK
 
 
-def lay_out(partitions: Iterable[Words], capacity: int, alphabet: Alphabet) -> Cells:
+def lay_out(partitions: Iterable[Words], capacity: int, alphabet: Alphabet, merges: int) -> Cells:
     """`capacity` is the sum of the partitions' `cells_needed`. Only one is in memory at a time."""
-    cells = Cells(np.zeros(capacity, np.uint32), np.zeros(capacity // _BLOCK + 1, np.int64))
+    width = np.uint16 if alphabet.last_symbol + merges < 2**16 else np.uint32
+    cells = Cells(np.zeros(capacity, width), np.zeros(capacity // _BLOCK + 1, np.int64))
     symbol_of_byte = np.array(alphabet.SYMBOL_OF_BYTE, np.uint32)
     end_symbol = Characters.END if isinstance(alphabet, Characters) else 0
     used = 1
@@ -44,7 +45,7 @@ def lay_out(partitions: Iterable[Words], capacity: int, alphabet: Alphabet) -> C
     return Cells(cells.symbols[:used], cells.weights)
 
 
-@kernel
+@kernel_on_symbols
 def _append(cells: Cells, cell: int, words: Words, symbol_of_byte: U32, end_symbol: int) -> int:
     """With an `end_symbol`, the symbols are characters. Without, they are bytes."""
     symbols, weights = cells

@@ -32,6 +32,8 @@ def array_of(dtype: Any, *, readonly: bool = False) -> Any:
 Text = Annotated[NDArray[np.uint8], array_of(np.uint8, readonly=True)]
 U8 = Annotated[NDArray[np.uint8], array_of(np.uint8)]
 U32 = Annotated[NDArray[np.uint32], array_of(np.uint32)]
+#: Tokens take 16 bits where they fit, and else 32: see `kernel_on_symbols`.
+Symbols = Annotated[NDArray[np.uint16 | np.uint32], array_of(np.uint16)]
 I64 = Annotated[NDArray[np.int64], array_of(np.int64)]
 
 
@@ -39,6 +41,13 @@ def kernel(function: Function) -> Function:
     """Compile a function that Python calls: now, and for its annotated types alone."""
     signature = tuple(_parameter_types(function))
     return cast(Function, numba.njit(signature, cache=True, nogil=True, _nrt=False)(function))
+
+
+def kernel_on_symbols(function: Function) -> Function:
+    """The same for narrow `Symbols`. For wide ones it is compiled when they first come."""
+    compiled: Any = kernel(function)
+    compiled.disable_compile(False)
+    return cast(Function, compiled)
 
 
 def helper(function: Function) -> Function:

@@ -29,7 +29,15 @@ from numpy.typing import NDArray
 
 from shardmill.tasks.bpe.kernels.cells import BLOCK_BITS, GAP, Cells
 from shardmill.tasks.bpe.kernels.heap import Heap, heap_of, pop, push, replace_top
-from shardmill.tasks.bpe.kernels.jit import I64, U32, array_of, helper, kernel, prefetch
+from shardmill.tasks.bpe.kernels.jit import (
+    I64,
+    U32,
+    Symbols,
+    array_of,
+    helper,
+    kernel_on_symbols,
+    prefetch,
+)
 from shardmill.tasks.bpe.kernels.pairs import (
     PAIR,
     Pairs,
@@ -156,8 +164,8 @@ class MergeLoop:
         self._loop = self._loop._replace(pairs=table, heap=heap_of(pairs, len(table) // 2))
 
 
-@kernel
-def _fill_lists(symbols: U32, pairs: Pairs, lists: U32) -> None:
+@kernel_on_symbols
+def _fill_lists(symbols: Symbols, pairs: Pairs, lists: U32) -> None:
     for cell in range(len(symbols) - 2, -1, -1):
         if symbols[cell] != GAP and symbols[cell + 1] != GAP:
             pair = pairs[slot_of(pairs, key_of(symbols[cell], symbols[cell + 1]))]
@@ -188,7 +196,7 @@ def _best_slot(loop: _Loop) -> int:
     return -1
 
 
-@kernel
+@kernel_on_symbols
 def _choose(loop: _Loop, chosen: Pairs) -> int:
     """Take the best pairs, up to the first that can overlap one of them.
 
@@ -254,7 +262,7 @@ def _join(
     return seen + 1, neighbours
 
 
-@kernel
+@kernel_on_symbols
 def _join_all(loop: _Loop, chosen: Pairs, sightings: Sightings, changes: Changes) -> int:
     new, seen, changed = loop.used[0].tokens, 0, 0
     for pair in chosen:
@@ -317,7 +325,7 @@ def _recount(loop: _Loop, neighbours: U32, merged: int, new: int) -> None:
     pairs[merged].count = 0
 
 
-@kernel
+@kernel_on_symbols
 def _settle(
     loop: _Loop, chosen: Pairs, changes: Changes, cursors: I64, own: int, sightings: Sightings
 ) -> int:

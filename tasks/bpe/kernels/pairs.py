@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardmill.tasks.bpe.kernels.cells import BLOCK_BITS, GAP, Cells
-from shardmill.tasks.bpe.kernels.jit import array_of, helper, kernel
+from shardmill.tasks.bpe.kernels.jit import array_of, helper, kernel, kernel_on_symbols
 
 PAIR = np.dtype([(name, np.int64) for name in ("key", "count", "places", "first")])
 Pairs = Annotated[NDArray[np.void], array_of(PAIR)]
@@ -78,7 +78,7 @@ def _insert(table: Pairs, pairs: Pairs) -> None:
         table[slot_of(table, pair.key)] = pair
 
 
-@kernel
+@kernel_on_symbols
 def _count(cells: Cells, start: int, table: Pairs, room: int) -> int:
     """Count from the cell `start` on, until `room` pairs were new. Return where to go on."""
     symbols, weights = cells

@@ -10,7 +10,7 @@ import numpy as np
 
 from shardmill.tasks.bpe.kernels.cells import GAP, Cells
 from shardmill.tasks.bpe.kernels.heap import Heap, heap_of, pop, push
-from shardmill.tasks.bpe.kernels.jit import U32, helper, kernel
+from shardmill.tasks.bpe.kernels.jit import U32, Symbols, helper, kernel_on_symbols
 from shardmill.tasks.bpe.kernels.pairs import PAIR, Pairs, key_of, slot_of, table_of
 
 
@@ -23,8 +23,8 @@ def replay(cells: Cells, merges: Sequence[tuple[int, int, int]]) -> None:
     _replay(cells.symbols, table_of(pairs, room=len(pairs) + 1), lengths, heap)
 
 
-@kernel
-def _longest_word(symbols: U32) -> int:
+@kernel_on_symbols
+def _longest_word(symbols: Symbols) -> int:
     longest = length = 0
     for symbol in symbols:
         length = (length + 1) * (symbol != GAP)
@@ -33,7 +33,7 @@ def _longest_word(symbols: U32) -> int:
 
 
 @helper
-def _offer(word: U32, at: int, after: int, ranks: Pairs, heap: Heap, size: int) -> int:
+def _offer(word: Symbols, at: int, after: int, ranks: Pairs, heap: Heap, size: int) -> int:
     """If the tokens at these places have a merge, put it on the heap. Return the heap's size."""
     pair = ranks[slot_of(ranks, key_of(word[at], word[after]))]
     if pair.key == 0:
@@ -43,7 +43,7 @@ def _offer(word: U32, at: int, after: int, ranks: Pairs, heap: Heap, size: int) 
 
 
 @helper
-def _encode(word: U32, ranks: Pairs, lengths: U32, heap: Heap) -> None:
+def _encode(word: Symbols, ranks: Pairs, lengths: U32, heap: Heap) -> None:
     """A token stands in its first cell, with GAP in the others. Its length is at both ends."""
     size = 0
     for at in range(len(word)):
@@ -75,8 +75,8 @@ def _encode(word: U32, ranks: Pairs, lengths: U32, heap: Heap) -> None:
             tokens += 1
 
 
-@kernel
-def _replay(symbols: U32, ranks: Pairs, lengths: U32, heap: Heap) -> None:
+@kernel_on_symbols
+def _replay(symbols: Symbols, ranks: Pairs, lengths: U32, heap: Heap) -> None:
     start = 0
     for cell in range(len(symbols)):
         if symbols[cell] == GAP:
