@@ -119,6 +119,7 @@ def test_a_bad_record_fails_alone_and_an_odd_one_does_not(folder, name, data, ex
         ("a.txt", "a".encode("utf-16"), "--encoding utf-16"),
         *(("a.jsonl", pack(b"{}"), f"name with {end}") for end, pack in COMPRESSORS.items() if end),
     ],
+    ids=lambda value: value if isinstance(value, str) else "data",  # An archive holds its time.
 )
 def test_a_file_that_does_not_fit_the_options_names_the_cause(folder, name, data, says):
     with pytest.raises(MisreadFile, match=says):
