@@ -76,10 +76,11 @@ def side_by_side(contenders: dict[str, Contender], *, with_memory: bool = True) 
         if contender.is_family:
             contender.peak_bytes, _ = family_peaks(contender.command)
     for turn in range(max(contender.runs for contender in contenders.values())):
-        for contender in contenders.values():
+        for name, contender in contenders.items():
             if turn < contender.runs:
                 seconds, peak_bytes = run_once(contender.command)
                 contender.seconds.append(seconds)
+                print(f"{name}: {seconds:.1f} s", file=sys.stderr, flush=True)
                 contender.peak_bytes = max(contender.peak_bytes, peak_bytes)
 
     yardstick = next(iter(contenders.values())).median
