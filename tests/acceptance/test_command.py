@@ -109,7 +109,7 @@ def test_the_user_is_told_when_kernels_compile_and_they_compile_once(corpus, tmp
     env = {"SHARDMILL_CACHE_DIR": str(tmp_path / "cache"), "PATH": path}
     first = shardmill("train-bpe", corpus, "-o", tmp_path / "first", env=env)
     cache = contents(tmp_path / "cache")
-    second = shardmill("train-bpe", corpus, "-o", tmp_path / "2", "--pretokenizer=classic", env=env)
+    second = shardmill("train-bpe", corpus, "-o", tmp_path / "2", "--pretokenizer=o200k", env=env)
     assert (first.returncode, second.returncode) == (0, 0)
     assert (first.stderr.count("Compiling"), second.stderr.count("Compiling")) == (1, 0)
     assert contents(tmp_path / "cache") == cache
