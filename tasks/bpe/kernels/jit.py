@@ -116,6 +116,10 @@ def _lowest_bit_in(builder: Any, value: Any, mask: Any) -> Any:
     return builder.cttz(builder.and_(value, mask), ir.IntType(1)(0))
 
 
+#: For work on eight bytes at once: a 1 in each of them, and the top bit of each.
+EACH_BYTE = 0x0101010101010101
+TOP_BITS = ~(0x7F * EACH_BYTE)
+
 #: `text[index]` as an int64, without Numba's check for a negative index.
 byte_at = _instruction(types.int64, _byte_at)
 #: `text[index : index + 8]` as a little-endian number.

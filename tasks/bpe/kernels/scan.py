@@ -11,7 +11,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from shardmill.tasks.bpe.kernels.jit import (
+    EACH_BYTE,
     I64,
+    TOP_BITS,
     Text,
     byte_at,
     eight_bytes_at,
@@ -33,9 +35,7 @@ _CLASS, _UPPER, _LOWER = 7, 8, 16  # The bits of an entry in the table of charac
 _BREAK, _BLANK, _QUOTE, _SLASH, _CR, _LF = BREAK + b" '/\r\n"
 _D, _E, _L, _M, _R, _S, _T, _V = b"delmrstv"
 _LOWER_CASE = 0x20
-_EACH_BYTE = 0x0101010101010101
-_TOP_BITS = ~(0x7F * _EACH_BYTE)
-_EACH_A, _EACH_PAST_Z = np.uint64(ord("a") * _EACH_BYTE), np.uint64((ord("z") + 1) * _EACH_BYTE)
+_EACH_A, _EACH_PAST_Z = np.uint64(ord("a") * EACH_BYTE), np.uint64((ord("z") + 1) * EACH_BYTE)
 
 
 def _class_table() -> Text:
@@ -110,9 +110,9 @@ def _letters_end(text: Text, classes: Text, at: int) -> int:
     """
     while True:
         eight = eight_bytes_at(text, at)
-        lower = np.uint64(eight | _TOP_BITS | _LOWER_CASE * _EACH_BYTE)
+        lower = np.uint64(eight | TOP_BITS | _LOWER_CASE * EACH_BYTE)
         from_a, past_z = np.int64(lower - _EACH_A), np.int64(lower - _EACH_PAST_Z)
-        letters = lowest_bit_in(~from_a | past_z | eight, _TOP_BITS) >> 3
+        letters = lowest_bit_in(~from_a | past_z | eight, TOP_BITS) >> 3
         at += letters
         if letters < 8:
             return at if byte_at(text, at) < 0x80 else _run_end(text, classes, at, _LETTER)

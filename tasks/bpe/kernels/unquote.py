@@ -7,6 +7,8 @@ valid or not, is left to the real parser.
 import numpy as np
 
 from shardmill.tasks.bpe.kernels.jit import (
+    EACH_BYTE,
+    TOP_BITS,
     U8,
     Text,
     byte_at,
@@ -20,8 +22,6 @@ from shardmill.tasks.bpe.kernels.words import put_eight_bytes
 
 _OPEN, _CLOSE, _COLON, _COMMA, _QUOTE, _BACKSLASH, _U, _ZERO, _NINE = b'{}:,"\\u09'
 _SPACES = tuple(b" \t\r\n")
-_EACH_BYTE = 0x0101010101010101
-_TOP_BITS = ~(0x7F * _EACH_BYTE)
 _PADDING = bytes(16)  # No valid line holds a 0, so that ends every loop.
 _GIVEN_UP = -1
 
@@ -48,9 +48,9 @@ def _past_spaces(line: Text, at: int) -> int:
 @helper
 def _plain_bytes(eight: int) -> int:
     """How many come before the first that is a quote, a backslash, a control or not ASCII."""
-    quotes, backslashes = eight ^ _QUOTE * _EACH_BYTE, eight ^ _BACKSLASH * _EACH_BYTE
-    borrowed = quotes - _EACH_BYTE | backslashes - _EACH_BYTE | eight - 0x20 * _EACH_BYTE
-    return lowest_bit_in(borrowed | eight, _TOP_BITS) >> 3
+    quotes, backslashes = eight ^ _QUOTE * EACH_BYTE, eight ^ _BACKSLASH * EACH_BYTE
+    borrowed = quotes - EACH_BYTE | backslashes - EACH_BYTE | eight - 0x20 * EACH_BYTE
+    return lowest_bit_in(borrowed | eight, TOP_BITS) >> 3
 
 
 @helper
@@ -102,7 +102,7 @@ def _string(line: Text, at: int, out: U8, size: int) -> tuple[int, int]:
                 eight = eight_bytes_at(line, at)
                 code, after = code_point_at(line, at)
                 later = (1 << 8 * (after - at)) - 256  # The bytes that must be 10xxxxxx.
-                is_formed = (eight ^ _TOP_BITS) & 0xC0C0C000 & later == 0
+                is_formed = (eight ^ TOP_BITS) & 0xC0C0C000 & later == 0
                 if not (
                     0xC2 <= eight & 0xFF < 0xF8 and is_formed and _length_of(code) == after - at
                 ):
