@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, BinaryIO, Generic, Protocol, TypeVar
 
 from shardmill.broker.jobs import Records, Stage
@@ -14,13 +14,14 @@ from shardmill.broker.team import Capacity
 from shardmill.broker.wording import printable
 from shardmill.tasks import spool
 from shardmill.tasks.corpus.reading import Corpus
-from shardmill.tasks.corpus.records import Failure, Frame, Record, Shortcut, id_from
+from shardmill.tasks.corpus.records import Failure, Frame, Record, Shortcut, Texts, id_from
 from shardmill.tasks.documents import Index, Plan, Receipt
 from shardmill.tasks.folder import INDEX, WORK, OutputFolder, work_file
 from shardmill.tasks.pulse import listening
 from shardmill.tasks.teams import Team
 
 SpecT = TypeVar("SpecT", bound=Spec)
+Item = TypeVar("Item", bound=Record | Texts)
 Facts = dict[str, Any]
 
 
@@ -134,21 +135,34 @@ class Unit(Generic[SpecT]):
         """What each unit of an earlier stage returned."""
         return [receipt.facts for receipt in self.job.receipts_of(self.stage_named(stage))]
 
-    def records(self, shortcut: Shortcut | None = None) -> Iterator[Record]:
+    def records(self) -> Iterator[Record]:
         """The good records of this unit's shard. The others are failed."""
-        for item in self.items(shortcut):
-            if isinstance(item, Record):
-                yield item
-            else:
-                self.fail(item)
+        return self._without_failures(self.items())
 
-    def items(self, shortcut: Shortcut | None = None) -> Iterator[Record | Failure]:
+    def texts(self, shortcut: Shortcut) -> Iterator[Record | Texts]:
+        """The same in any order, with those together that the shortcut takes."""
+        texts = partial(self.job.corpus.texts, shortcut=shortcut)
+        return self._without_failures(self._read_with(texts))
+
+    def items(self) -> Iterator[Record | Failure]:
         """All that this unit's shard holds. The caller must `fail` what does not succeed."""
+        return self._read_with(self.job.corpus.items)
+
+    def _without_failures(self, items: Iterator[Item | Failure]) -> Iterator[Item]:
+        for item in items:
+            if isinstance(item, Failure):
+                self.fail(item)
+            else:
+                yield item
+
+    def _read_with(
+        self, reader: Callable[[int, Iterator[Frame]], Iterator[Item | Failure]]
+    ) -> Iterator[Item | Failure]:
         shard, index = self.plan.shards[self.number], self.job.index
         for file in range(shard.file, shard.file + shard.files):
             if file not in index.bad_files:
-                for item in self.job.corpus.items(file, self._frames(file), shortcut):
-                    self._read += 1
+                for item in reader(file, self._frames(file)):
+                    self._read += item.records if isinstance(item, Texts) else 1
                     yield item
             elif shard.start == 0:
                 self._read += 1
@@ -182,9 +196,12 @@ class Unit(Generic[SpecT]):
         before = self._done - shard.start
         span = range(shard.start, shard.end) if shard.how == "range" else None
         with corpus.open(file) as source:
+            position = 0
             for frame in corpus.chosen(file, corpus.frames(source, span), self._lines_before):
                 yield frame
-                self.progress(min(before + source.position, shard.size))
+                if position != source.position:
+                    position = source.position
+                    self.progress(min(before + position, shard.size))
         self._lines = source.lines if span else 0
 
     @cached_property

@@ -7,11 +7,12 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from shardmill.tasks.bpe.alphabets import Bytes
-from shardmill.tasks.bpe.kernels.scan import BATCH, BREAK, PADDING, spans
+from shardmill.tasks.bpe.kernels.characters import BREAK
+from shardmill.tasks.bpe.kernels.scan import PADDING, spans
 from shardmill.tasks.bpe.kernels.words import Words, WordTable, words_of
 from shardmill.tasks.bpe.splitting import Splitting
 
-_BUFFER_BYTES = 1 << 18
+_BUFFER_BYTES = 1 << 16
 _TABLE_BYTES = 48 << 20
 
 
@@ -25,8 +26,8 @@ class Counting:
         self.table = WordTable(expected_words)
 
     def add_texts(self, texts: Iterable[bytes], weight: int = 1) -> Iterator[WordTable]:
-        """The texts are in UTF-8."""
-        splitting, weights = self._splitting, np.full(BATCH, weight)
+        """The texts are in UTF-8. One may stand for several, with a BREAK between them."""
+        splitting = self._splitting
         for whole in _buffers(texts):
             buffer = _without(splitting.special_tokens, whole)
             if splitting.normalizer:
@@ -36,7 +37,7 @@ class Counting:
                 continue
             text = np.frombuffer(buffer, np.uint8)
             for starts, ends in spans(text, splitting.scanner):
-                self.table.add_spans(text, starts, ends, weights)
+                self.table.count_spans(text, starts, ends, weight)
                 yield from self._if_full()
 
     def add_words(self, words: Words, weight: int = 1) -> Iterator[WordTable]:

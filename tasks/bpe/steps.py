@@ -16,13 +16,14 @@ from shardmill.tasks.bpe.counts import CountsWriter, read_counts
 from shardmill.tasks.bpe.export import files_of
 from shardmill.tasks.bpe.extending import base_of
 from shardmill.tasks.bpe.kernels.cells import cells_needed
-from shardmill.tasks.bpe.kernels.unquote import text_in
+from shardmill.tasks.bpe.kernels.unquote import texts_in
 from shardmill.tasks.bpe.kernels.words import Words, WordTable, words_of
 from shardmill.tasks.bpe.sharing import room_in_this_process, team_sizes
 from shardmill.tasks.bpe.splitting import splitting_of
 from shardmill.tasks.bpe.training import HISTORY, History, Report, Training
 from shardmill.tasks.bpe.vocabulary import Vocabulary
 from shardmill.tasks.bpe.weights import weight_of
+from shardmill.tasks.corpus.records import Texts
 from shardmill.tasks.folder import work_file
 from shardmill.tasks.teams import Team
 from shardmill.tasks.unit import Facts, Job, Unit
@@ -50,8 +51,8 @@ def _tables_of(unit: Unit[TrainBpe]) -> Iterator[WordTable]:
     counting = Counting(
         splitting, expected_words=min(unit.plan.shards[unit.number].size // 32, 1 << 19)
     )
-    shortcut = partial(text_in, name=unit.spec.text_field.encode())
-    for number, records in groupby(unit.records(shortcut), lambda record: record.file):
+    shortcut = partial(texts_in, name=unit.spec.text_field.encode())
+    for number, records in groupby(unit.texts(shortcut), lambda record: record.file):
         file = unit.plan.inputs[number]
         weight = weight_of(file.path, unit.plan.settings)
         if file.is_counts:
@@ -65,7 +66,9 @@ def _tables_of(unit: Unit[TrainBpe]) -> Iterator[WordTable]:
                 yield from counting.add_words(Words(*columns), weight)
                 unit.progress(0)
         else:
-            yield from counting.add_texts((r.utf8 or r.text.encode() for r in records), weight)
+            yield from counting.add_texts(
+                (r.utf8 if isinstance(r, Texts) else r.text.encode() for r in records), weight
+            )
     yield counting.table
 
 

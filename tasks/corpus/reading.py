@@ -1,6 +1,6 @@
 """A corpus as a job reads it: its files, the options, and which records are chosen."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,12 +18,15 @@ from shardmill.tasks.corpus.records import (
     Frame,
     Record,
     Shortcut,
+    Texts,
     field_of,
     record_of,
 )
 from shardmill.tasks.corpus.shards import has_ranges
 from shardmill.tasks.corpus.source import CutFinder, Source
 from shardmill.tasks.storage import locate
+
+_BYTES_AT_ONCE = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -64,15 +67,36 @@ class Corpus:
             frames = (frame for frame in frames if self._draws(index, lines_before + frame[0]))
         return frames
 
-    def items(
-        self, index: int, frames: Iterator[Frame], shortcut: Shortcut | None = None
-    ) -> Iterator[Record | Failure]:
+    def items(self, index: int, frames: Iterable[Frame]) -> Iterator[Record | Failure]:
         names, takes_any_value = self.spec.text_fields, self.spec.takes_any_value
-        for line, content in frames:
-            if shortcut and isinstance(content, bytes) and (utf8 := shortcut(content)):
-                yield Record(index, line, "", {}, len(content), utf8)
+        return (record_of(index, frame, names, takes_any_value) for frame in frames)
+
+    def texts(
+        self, index: int, frames: Iterable[Frame], shortcut: Shortcut
+    ) -> Iterator[Texts | Record | Failure]:
+        """The same, for a job that needs only the texts, in any order. Failures keep theirs."""
+        numbers: list[int] = []
+        lines: list[bytes] = []
+
+        def taken() -> Iterator[Texts | Record | Failure]:
+            if lines:
+                utf8, others = shortcut(lines)
+                yield Texts(index, len(lines) - len(others), utf8)
+                yield from self.items(index, ((numbers[n], lines[n]) for n in others))
+                del numbers[:], lines[:]
+
+        size = 0
+        for number, content in frames:
+            if isinstance(content, bytes):
+                numbers.append(number)
+                lines.append(content)
+                if (size := size + len(content)) >= _BYTES_AT_ONCE:
+                    yield from taken()
+                    size = 0
             else:
-                yield record_of(index, (line, content), names, takes_any_value)
+                yield from taken()
+                yield from self.items(index, [(number, content)])
+        yield from taken()
 
     def check(self, index: int, go_on: Callable[[], None] = lambda: None) -> None:
         """Raise `BadFile` if reading the file to its end would. `go_on` raises to give up."""

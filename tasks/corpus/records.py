@@ -22,8 +22,8 @@ UNDECODABLE = "\udcff"
 #: to make and to store, so that one reader of a file can keep many workers busy.
 Frame = tuple[int, bytes | str | dict[str, Any] | tuple[str]]
 
-#: Gives the text of a JSON line, if that is quick to do and the line is valid.
-Shortcut = Callable[[bytes], bytes | None]
+#: Gives the texts of the JSON lines that are valid and quick to read, and the others' indexes.
+Shortcut = Callable[[Sequence[bytes]], tuple[bytes, list[int]]]
 
 MISSING: Any = object()
 
@@ -41,8 +41,14 @@ class Record(NamedTuple):
     fields: dict[str, Any]
     #: Of all its fields, roughly.
     size: int
-    #: In place of `text` and `fields`, where a job's `Shortcut` found it.
-    utf8: bytes = b""
+
+
+class Texts(NamedTuple):
+    """Many records, as a job's `Shortcut` gave them."""
+
+    file: int
+    records: int
+    utf8: bytes
 
 
 class Failure(NamedTuple):

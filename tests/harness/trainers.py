@@ -63,9 +63,12 @@ def from_tables(tables, spec, base=None, members=1, history=None, report=lambda 
     def take_part(rank):
         own = [total.by_count() for total in sums[rank::members]]
         team, so_far = Thread(rank, messages, barrier), history or training.History()
-        vocabulary = training.Training(
-            spec, base, team, lambda: own, sum(map(cells_needed, own))
-        ).run(so_far, report)
+        member = training.Training(spec, base, team, lambda: own, sum(map(cells_needed, own)))
+        try:
+            vocabulary = member.run(so_far, report)
+        except Exception:
+            barrier.abort()
+            raise
         return vocabulary.ids, vocabulary.merges
 
     with ThreadPoolExecutor(members) as threads:

@@ -1,3 +1,4 @@
+import random
 from itertools import product
 
 import numpy as np
@@ -8,7 +9,8 @@ from hypothesis import strategies as st
 from harness.trainers import splitter
 from shardmill.client import TrainBpe
 from shardmill.tasks.bpe import plain
-from shardmill.tasks.bpe.kernels.scan import BREAK, PADDING, spans
+from shardmill.tasks.bpe.kernels.characters import BREAK
+from shardmill.tasks.bpe.kernels.scan import PADDING, spans
 
 every_pretokenizer = pytest.mark.parametrize(
     "pretokenizer", ["gpt2", "gpt4", "qwen", "o200k", "classic"]
@@ -56,6 +58,15 @@ def test_every_letter_ends_a_contraction_only_where_tokenizers_says(pretokenizer
 def test_every_short_sequence_of_classes(pretokenizer):
     classes = "s'1. \n\u3000" + "S中\u0301/" * (pretokenizer == "o200k")
     texts = ["".join(text) for size in range(6) for text in product(classes, repeat=size)]
+    assert scanned(texts, pretokenizer) == expected(texts, pretokenizer)
+
+
+@pytest.mark.parametrize("pretokenizer", ["gpt2", "gpt4", "qwen"])
+def test_long_texts_in_which_a_glance_has_few_doubts(pretokenizer):
+    rng = random.Random(0)
+    pieces = [*"aZé中𐐀1.«😀 \t\n\r", "word", "   ", "'", "\u3000", "٣"]
+    weights = [5] * (len(pieces) - 3) + [1] * 3
+    texts = ["".join(rng.choices(pieces, weights, k=rng.randrange(150))) for _ in range(3000)]
     assert scanned(texts, pretokenizer) == expected(texts, pretokenizer)
 
 

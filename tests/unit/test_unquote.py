@@ -3,7 +3,7 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shardmill.tasks.bpe.kernels.unquote import text_in
+from shardmill.tasks.bpe.kernels.unquote import texts_in
 from shardmill.tasks.corpus.records import record_of
 
 PIECES = [
@@ -22,6 +22,15 @@ LINES = st.builds(
     st.text(max_size=30),
     st.booleans(),
 )
+
+
+def text_in(line, name):
+    """Between two good lines, which it must not disturb."""
+    good = b'{"text": "good"}\n'
+    texts, others = texts_in([good, line, good], name)
+    first, *found, last, end = texts.split(b"\xff")
+    assert (first, last, end, others) == (b"good", b"good", b"", [] if found else [1])
+    return found[0] if found else None
 
 
 def parsed(line):
@@ -57,6 +66,6 @@ def test_every_character_in_both_spellings():
         )
 
 
-def test_the_last_of_two_fields_counts():
-    assert text_in(b'{"text": "a", "te\\u0078t": "b"}', b"text") == b"b"
+def test_a_repeated_field_is_left_to_the_parser():
+    assert text_in(b'{"text": "a", "te\\u0078t": "b"}', b"text") is None
     assert text_in(b'{"text": "a", "text": 1}', b"text") is None

@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from shardmill.tasks.bpe.alphabets import Alphabet, Characters
+from shardmill.tasks.bpe.kernels.characters import code_point_at
 from shardmill.tasks.bpe.kernels.jit import I64, U32, Symbols, byte_at, kernel_on_symbols
-from shardmill.tasks.bpe.kernels.scan import code_point_at
 from shardmill.tasks.bpe.kernels.words import Words
 
 GAP = 0

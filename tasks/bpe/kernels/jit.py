@@ -13,6 +13,8 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import entrypoints, types
+from numba.core.caching import FunctionCache
+from numba.core.cgutils import unpack_tuple
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
@@ -37,16 +39,25 @@ Symbols = Annotated[NDArray[np.uint16 | np.uint32], array_of(np.uint16)]
 I64 = Annotated[NDArray[np.int64], array_of(np.int64)]
 
 
+class _Cache(FunctionCache):  # type: ignore[misc]
+    """Numba's own first readies the whole compiler, which is a third of a worker's start."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        return self._load_overload(signature, context)
+
+
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls: now, and for its annotated types alone."""
-    signature = tuple(_parameter_types(function))
-    return cast(Function, numba.njit(signature, cache=True, nogil=True, _nrt=False)(function))
+    compiled: Any = kernel_on_symbols(function)
+    compiled.disable_compile()
+    return cast(Function, compiled)
 
 
 def kernel_on_symbols(function: Function) -> Function:
     """The same for narrow `Symbols`. For wide ones it is compiled when they first come."""
-    compiled: Any = kernel(function)
-    compiled.disable_compile(False)
+    compiled: Any = numba.njit(nogil=True, _nrt=False)(function)
+    compiled._cache = _Cache(function)
+    compiled.compile(tuple(_parameter_types(function)))
     return cast(Function, compiled)
 
 
@@ -72,20 +83,20 @@ def _numba_type(hint: Any) -> Any:
 _I8, _I32, _I64, _I128 = (ir.IntType(bits) for bits in (8, 32, 64, 128))
 
 
-def _instruction(result: Any, emit: Callable[..., Any]) -> Callable[..., int]:
-    """An intrinsic of two operands. An array arrives in `emit` as a pointer to its first item."""
+def _instruction(emit: Callable[..., Any]) -> Callable[..., int]:
+    """An intrinsic that gives an int64. An array arrives in `emit` as a pointer to its items."""
 
-    def resolve(typing_context: Any, first: Any, second: Any) -> Any:
+    def resolve(typing_context: Any, *kinds: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             operands = [
                 context.make_array(kind)(context, builder, value).data
                 if isinstance(kind, types.Array)
                 else context.cast(builder, value, kind, types.int64)
-                for kind, value in zip(signature.args, values, strict=True)
+                for kind, value in zip(kinds, unpack_tuple(builder, values[0]), strict=True)
             ]
             return emit(builder, *operands)
 
-        return result(first, second), generate
+        return types.int64(types.StarArgTuple.from_types(kinds)), generate
 
     return cast(Callable[..., int], intrinsic(resolve))
 
@@ -116,19 +127,39 @@ def _lowest_bit_in(builder: Any, value: Any, mask: Any) -> Any:
     return builder.cttz(builder.and_(value, mask), ir.IntType(1)(0))
 
 
+def _highest_bit(builder: Any, value: Any) -> Any:
+    return builder.sub(_I64(63), builder.ctlz(value, ir.IntType(1)(0)))
+
+
+def _bytes_within(builder: Any, data: Any, index: Any, low: Any, high: Any) -> Any:
+    vector = ir.VectorType(_I8, 64)
+
+    def spread(value: Any) -> Any:
+        first = builder.insert_element(vector(None), builder.trunc(value, _I8), _I32(0))
+        return builder.shuffle_vector(first, first, ir.VectorType(_I32, 64)(None))
+
+    loaded = builder.load(builder.bitcast(builder.gep(data, [index]), vector.as_pointer()), align=1)
+    above, width = builder.sub(loaded, spread(low)), spread(builder.sub(high, low))
+    return builder.bitcast(builder.icmp_unsigned("<=", above, width), _I64)
+
+
 #: For work on eight bytes at once: a 1 in each of them, and the top bit of each.
 EACH_BYTE = 0x0101010101010101
 TOP_BITS = ~(0x7F * EACH_BYTE)
 
 #: `text[index]` as an int64, without Numba's check for a negative index.
-byte_at = _instruction(types.int64, _byte_at)
+byte_at = _instruction(_byte_at)
 #: `text[index : index + 8]` as a little-endian number.
-eight_bytes_at = _instruction(types.int64, _eight_bytes_at)
+eight_bytes_at = _instruction(_eight_bytes_at)
 #: Start to fetch `array[index]` into the cache.
-prefetch = _instruction(types.int64, _prefetch)
+prefetch = _instruction(_prefetch)
 #: The place of the lowest set bit of `value & mask`, or 64 if there is none.
-lowest_bit_in = _instruction(types.int64, _lowest_bit_in)
-_fold = _instruction(types.int64, _folded_product)
+lowest_bit_in = _instruction(_lowest_bit_in)
+#: The place of the highest set bit, or -1 if there is none.
+highest_bit = _instruction(_highest_bit)
+#: A bit for each byte of `text[index : index + 64]`, set if it lies from `low` through `high`.
+bytes_within = _instruction(_bytes_within)
+_fold = _instruction(_folded_product)
 
 
 @helper

@@ -32,7 +32,6 @@ from shardmill.tasks.bpe.kernels.heap import Heap, heap_of, pop, push, replace_t
 from shardmill.tasks.bpe.kernels.jit import (
     I64,
     U32,
-    Symbols,
     array_of,
     helper,
     kernel_on_symbols,
@@ -42,6 +41,7 @@ from shardmill.tasks.bpe.kernels.pairs import (
     PAIR,
     Pairs,
     entries,
+    fill_lists,
     home_of,
     key_of,
     slot_of,
@@ -99,7 +99,7 @@ class MergeLoop:
         `sizes` are those of the tokens so far, so the first merge makes the token `len(sizes)`.
         """
         self._merges = merges
-        pairs["first"] = np.cumsum(pairs["places"])  # The lists' ends: they are filled backwards.
+        pairs["first"] = np.cumsum(pairs["places"]) - pairs["places"]
         places, tokens = int(pairs["places"].sum()), len(sizes) + merges
         self._loop = _Loop(
             cells=cells,
@@ -117,7 +117,7 @@ class MergeLoop:
         )
         self._sightings, self._changes = np.empty(0, _SIGHTING), np.empty(0, CHANGE)
         self._rebuild(pairs, room=1)
-        _fill_lists(cells.symbols, self._loop.pairs, self._loop.lists)
+        fill_lists(cells, pairs, self._loop.lists)
 
     @property
     def floor(self) -> int:
@@ -162,16 +162,6 @@ class MergeLoop:
         self._loop.used["pairs"] = self._loop.used["heap"] = len(pairs)
         table = table_of(pairs, room)
         self._loop = self._loop._replace(pairs=table, heap=heap_of(pairs, len(table) // 2))
-
-
-@kernel_on_symbols
-def _fill_lists(symbols: Symbols, pairs: Pairs, lists: U32) -> None:
-    for cell in range(len(symbols) - 2, -1, -1):
-        if symbols[cell] != GAP and symbols[cell + 1] != GAP:
-            pair = pairs[slot_of(pairs, key_of(symbols[cell], symbols[cell + 1]))]
-            if pair.key:
-                pair.first -= 1
-                lists[pair.first] = cell
 
 
 @helper

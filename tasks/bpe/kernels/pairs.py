@@ -13,17 +13,52 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardmill.tasks.bpe.kernels.cells import BLOCK_BITS, GAP, Cells
-from shardmill.tasks.bpe.kernels.jit import array_of, helper, kernel, kernel_on_symbols
+from shardmill.tasks.bpe.kernels.jit import (
+    I64,
+    U32,
+    Symbols,
+    array_of,
+    helper,
+    kernel,
+    kernel_on_symbols,
+    prefetch,
+)
 
 PAIR = np.dtype([(name, np.int64) for name in ("key", "count", "places", "first")])
 Pairs = Annotated[NDArray[np.void], array_of(PAIR)]
 
+#: So many symbols, the bytes and GAP, need no hashing: their pairs fit a grid.
+FEW = 257
+_AHEAD = 16  # A cache line of a list. Thousands are written at once, too many for the CPU to guess.
+
+
+def are_few(symbols: Symbols) -> bool:
+    return bool(symbols.max() < FEW)
+
 
 def count_pairs(cells: Cells) -> Pairs:
+    if are_few(cells.symbols):
+        grid = np.zeros((FEW * FEW, 2), np.int64)
+        _count_in_grid(cells, grid.reshape(-1))
+        left, right = np.divmod(found := np.flatnonzero(grid[:, 1]), FEW)
+        pairs = np.zeros(len(found), PAIR)
+        pairs["key"], (pairs["count"], pairs["places"]) = left << 32 | right, grid[found].T
+        return pairs.compress((left != GAP) & (right != GAP))
     table, cell = table_of(np.zeros(0, PAIR), room=1 << 12), 0
     while (cell := _count(cells, cell, table, len(table) // 4)) < len(cells.symbols) - 1:
         table = table_of(entries(table), room=len(table) // 2)
     return entries(table)
+
+
+def fill_lists(cells: Cells, pairs: Pairs, lists: U32) -> None:
+    """Write down where these pairs stand, in order, each from its `first` on."""
+    pairs = pairs.compress(pairs["places"] > 0)  # The others stand in other loops' words.
+    if are_few(cells.symbols):
+        cursors = np.full(FEW * FEW, -1)
+        cursors[(pairs["key"] >> 32) * FEW + (pairs["key"] & 0xFFFFFFFF)] = pairs["first"]
+        _fill_by_grid(cells.symbols, cursors, lists)
+    else:
+        _fill(cells.symbols, table_of(pairs, room=1), lists)
 
 
 def sum_pairs(partitions: Sequence[Pairs]) -> Pairs:
@@ -79,6 +114,15 @@ def _insert(table: Pairs, pairs: Pairs) -> None:
 
 
 @kernel_on_symbols
+def _count_in_grid(cells: Cells, grid: I64) -> None:
+    symbols, weights = cells
+    for cell in range(len(symbols) - 1):
+        at = np.uint64(2 * (np.int64(symbols[cell]) * FEW + symbols[cell + 1]))
+        grid[at] += weights[cell >> BLOCK_BITS]
+        grid[at + np.uint64(1)] += 1
+
+
+@kernel_on_symbols
 def _count(cells: Cells, start: int, table: Pairs, room: int) -> int:
     """Count from the cell `start` on, until `room` pairs were new. Return where to go on."""
     symbols, weights = cells
@@ -93,3 +137,24 @@ def _count(cells: Cells, start: int, table: Pairs, room: int) -> int:
             pair.count += weights[cell >> BLOCK_BITS]
             pair.places += 1
     return len(symbols) - 1
+
+
+@kernel_on_symbols
+def _fill_by_grid(symbols: Symbols, cursors: I64, lists: U32) -> None:
+    for cell in range(len(symbols) - 1):
+        at = np.uint64(np.int64(symbols[cell]) * FEW + symbols[cell + 1])
+        cursor = cursors[at]
+        if cursor >= 0:
+            prefetch(lists, cursor + _AHEAD)
+            lists[cursor], cursors[at] = cell, cursor + 1
+
+
+@kernel_on_symbols
+def _fill(symbols: Symbols, table: Pairs, lists: U32) -> None:
+    for cell in range(len(symbols) - 1):
+        if symbols[cell] != GAP and symbols[cell + 1] != GAP:
+            pair = table[slot_of(table, key_of(symbols[cell], symbols[cell + 1]))]
+            if pair.key:
+                prefetch(lists, pair.first + _AHEAD)
+                lists[pair.first] = cell
+                pair.first += 1

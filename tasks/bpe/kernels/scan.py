@@ -4,12 +4,30 @@ Many texts are scanned as one buffer. The byte 0xFF, which UTF-8 never uses, sta
 and pads the end, so the scanners need no bounds check:
 
     Hello world ␃ the next text ␃␃␃␃␃␃␃␃␃␃␃␃␃␃␃␃      ␃ is BREAK
+
+These take one pre-token at a time. Where `glance` is sure of the next ones, they are not asked.
 """
 
 from collections.abc import Iterator
 
 import numpy as np
 
+from shardmill.tasks.bpe.kernels.characters import (
+    BREAK,
+    BREAK_BYTE,
+    CLASS,
+    CLASSES,
+    END,
+    LETTER,
+    LOWER,
+    NUMBER,
+    OTHER,
+    SPACE,
+    UPPER,
+    class_at,
+    entry_at,
+)
+from shardmill.tasks.bpe.kernels.glance import WIDTH, gpt2_starts, gpt4_starts
 from shardmill.tasks.bpe.kernels.jit import (
     EACH_BYTE,
     I64,
@@ -21,82 +39,32 @@ from shardmill.tasks.bpe.kernels.jit import (
     kernel,
     lowest_bit_in,
 )
-from shardmill.tasks.bpe.patterns import character_classes
 
-BREAK = b"\xff"
-PADDING = BREAK * 16
+PADDING = BREAK * WIDTH
 
 BATCH = 16_384  # Pre-tokens per call: few enough that their text is still cached when counted.
 _GPT2, _GPT4, _QWEN, _O200K, _CLASSIC = range(5)
 _SCANNERS = {"gpt2": _GPT2, "gpt4": _GPT4, "qwen": _QWEN, "o200k": _O200K, "classic": _CLASSIC}
 
-_OTHER, _LETTER, _NUMBER, _SPACE, _END = range(5)
-_CLASS, _UPPER, _LOWER = 7, 8, 16  # The bits of an entry in the table of characters.
-_BREAK, _BLANK, _QUOTE, _SLASH, _CR, _LF = BREAK + b" '/\r\n"
+_BLANK, _QUOTE, _SLASH, _CR, _LF = b" '/\r\n"
 _D, _E, _L, _M, _R, _S, _T, _V = b"delmrstv"
 _LOWER_CASE = 0x20
 _EACH_A, _EACH_PAST_Z = np.uint64(ord("a") * EACH_BYTE), np.uint64((ord("z") + 1) * EACH_BYTE)
-
-
-def _class_table() -> Text:
-    table = np.full(0x110000, _OTHER, np.uint8)
-    for name, kind in {
-        "letter": _LETTER,
-        "number": _NUMBER,
-        "space": _SPACE,
-        "upper": _UPPER,
-        "lower": _LOWER,
-    }.items():
-        for run in character_classes()[name]:
-            table[run.start : run.stop] |= kind
-    return table
-
-
-_CLASSES = _class_table()
 
 
 def spans(text: Text, pretokenizer: str) -> Iterator[tuple[I64, I64]]:
     """The starts and ends of the pre-tokens in a padded text. Each batch overwrites the last."""
     starts, ends = np.empty(BATCH, np.int64), np.empty(BATCH, np.int64)
     at = 0
-    while found := _scan(text, at, _SCANNERS[pretokenizer], _CLASSES, starts, ends):
+    while found := _scan(text, at, _SCANNERS[pretokenizer], CLASSES, starts, ends):
         at = ends[found - 1]
         yield starts[:found], ends[:found]
 
 
 @helper
-def code_point_at(text: Text, at: int) -> tuple[int, int]:
-    """The character that starts here, and where the next one does."""
-    lead = byte_at(text, at)
-    if lead < 0x80:
-        return lead, at + 1
-    second = byte_at(text, at + 1) & 0x3F
-    if lead < 0xE0:
-        return (lead & 0x1F) << 6 | second, at + 2
-    third = byte_at(text, at + 2) & 0x3F
-    if lead < 0xF0:
-        return (lead & 0x0F) << 12 | second << 6 | third, at + 3
-    return (lead & 0x07) << 18 | second << 12 | third << 6 | byte_at(text, at + 3) & 0x3F, at + 4
-
-
-@helper
-def _entry_at(text: Text, classes: Text, at: int) -> tuple[int, int]:
-    if byte_at(text, at) == _BREAK:
-        return _END, at + 1
-    code, after = code_point_at(text, at)
-    return byte_at(classes, code), after
-
-
-@helper
-def _class_at(text: Text, classes: Text, at: int) -> tuple[int, int]:
-    entry, after = _entry_at(text, classes, at)
-    return entry & _CLASS, after
-
-
-@helper
 def _run_end(text: Text, classes: Text, at: int, kind: int) -> int:
     while True:
-        found, after = _class_at(text, classes, at)
+        found, after = class_at(text, classes, at)
         if found != kind:
             return at
         at = after
@@ -115,7 +83,7 @@ def _letters_end(text: Text, classes: Text, at: int) -> int:
         letters = lowest_bit_in(~from_a | past_z | eight, TOP_BITS) >> 3
         at += letters
         if letters < 8:
-            return at if byte_at(text, at) < 0x80 else _run_end(text, classes, at, _LETTER)
+            return at if byte_at(text, at) < 0x80 else _run_end(text, classes, at, LETTER)
 
 
 @helper
@@ -134,7 +102,7 @@ def _contraction_end(text: Text, at: int, fold: int) -> int:
 @helper
 def _spare_last_space(text: Text, start: int, end: int) -> int:
     r"""Match \s+(?!\S)|\s+ in a run of spaces: the last one is left for the word that follows."""
-    if byte_at(text, end) == _BREAK:
+    if byte_at(text, end) == BREAK_BYTE:
         return end
     last = end - 1
     while byte_at(text, last) & 0xC0 == 0x80:
@@ -149,12 +117,12 @@ def _gpt2_end(text: Text, classes: Text, at: int) -> int:
         end = _contraction_end(text, at, 0)
         if end:
             return end
-    kind, after = _class_at(text, classes, at + (lead == _BLANK))
-    if kind == _LETTER:
+    kind, after = class_at(text, classes, at + (lead == _BLANK))
+    if kind == LETTER:
         return _letters_end(text, classes, after)
-    if kind in (_NUMBER, _OTHER):
+    if kind in (NUMBER, OTHER):
         return _run_end(text, classes, after, kind)
-    return _spare_last_space(text, at, _run_end(text, classes, at, _SPACE))
+    return _spare_last_space(text, at, _run_end(text, classes, at, SPACE))
 
 
 @helper
@@ -164,12 +132,12 @@ def _gpt4_end(text: Text, classes: Text, at: int, digits: int) -> int:
         end = _contraction_end(text, at, _LOWER_CASE)
         if end:
             return end
-    kind, after = _class_at(text, classes, at + (lead == _BLANK))
-    if kind == _LETTER:
+    kind, after = class_at(text, classes, at + (lead == _BLANK))
+    if kind == LETTER:
         return _letters_end(text, classes, after)
-    if kind != _NUMBER and lead != _BLANK and lead != _CR and lead != _LF:
-        second, after_second = _class_at(text, classes, after)
-        if second == _LETTER:
+    if kind != NUMBER and lead != _BLANK and lead != _CR and lead != _LF:
+        second, after_second = class_at(text, classes, after)
+        if second == LETTER:
             return _letters_end(text, classes, after_second)
     return _no_word_end(text, classes, at, digits, _LF)
 
@@ -177,22 +145,22 @@ def _gpt4_end(text: Text, classes: Text, at: int, digits: int) -> int:
 @helper
 def _no_word_end(text: Text, classes: Text, at: int, digits: int, trailer: int) -> int:
     """Match digits, or signs with the line ends and `trailer` bytes behind them, or spaces."""
-    kind, end = _class_at(text, classes, at)
-    if kind == _NUMBER:
+    kind, end = class_at(text, classes, at)
+    if kind == NUMBER:
         for _ in range(digits - 1):
-            kind, after = _class_at(text, classes, end)
-            if kind != _NUMBER:
+            kind, after = class_at(text, classes, end)
+            if kind != NUMBER:
                 break
             end = after
         return end
     if byte_at(text, at) == _BLANK:
-        kind, end = _class_at(text, classes, end)
-    if kind == _OTHER:
-        end = _run_end(text, classes, end, _OTHER)
+        kind, end = class_at(text, classes, end)
+    if kind == OTHER:
+        end = _run_end(text, classes, end, OTHER)
         while byte_at(text, end) in (_CR, _LF, trailer):
             end += 1
         return end
-    end = _run_end(text, classes, at, _SPACE)
+    end = _run_end(text, classes, at, SPACE)
     for line_end in range(end, at, -1):
         if byte_at(text, line_end - 1) in (_CR, _LF):
             return line_end
@@ -203,23 +171,23 @@ def _no_word_end(text: Text, classes: Text, at: int, digits: int, trailer: int) 
 def _cased_ends(text: Text, classes: Text, at: int) -> tuple[int, int]:
     """Where UPPER*LOWER+ ends, and where UPPER+ does. 0 stands for no match."""
     start, lower_end = at, 0
-    entry, after = _entry_at(text, classes, at)
-    while entry & _UPPER:
-        at, lower_end = after, after if entry & _LOWER else lower_end
-        entry, after = _entry_at(text, classes, at)
+    entry, after = entry_at(text, classes, at)
+    while entry & UPPER:
+        at, lower_end = after, after if entry & LOWER else lower_end
+        entry, after = entry_at(text, classes, at)
     upper_end = at if at > start else 0
-    while entry & _LOWER:
+    while entry & LOWER:
         lower_end = after
-        entry, after = _entry_at(text, classes, after)
+        entry, after = entry_at(text, classes, after)
     return lower_end, upper_end
 
 
 @helper
 def _o200k_end(text: Text, classes: Text, at: int) -> int:
-    entry, after = _entry_at(text, classes, at)
-    may_lead = entry & _CLASS in (_OTHER, _SPACE) and byte_at(text, at) not in (_CR, _LF)
+    entry, after = entry_at(text, classes, at)
+    may_lead = entry & CLASS in (OTHER, SPACE) and byte_at(text, at) not in (_CR, _LF)
     end, upper_end = _cased_ends(text, classes, after if may_lead else at)
-    if not end and may_lead and entry & _LOWER:  # A mark, which is also a word by itself.
+    if not end and may_lead and entry & LOWER:  # A mark, which is also a word by itself.
         end = after
     end = end or upper_end
     if not end:
@@ -232,8 +200,8 @@ def _o200k_end(text: Text, classes: Text, at: int) -> int:
 @helper
 def _classic_end(text: Text, classes: Text, at: int) -> int:
     while True:
-        kind, after = _class_at(text, classes, at)
-        if kind in (_SPACE, _END):
+        kind, after = class_at(text, classes, at)
+        if kind in (SPACE, END):
             return at
         at = after
 
@@ -241,11 +209,23 @@ def _classic_end(text: Text, classes: Text, at: int) -> int:
 @kernel
 def _scan(text: Text, at: int, scanner: int, classes: Text, starts: I64, ends: I64) -> int:
     found = 0
-    while at < len(text) and found < len(starts):
+    while at < len(text) and found + WIDTH <= len(starts):
         if scanner == _CLASSIC:
-            at = _run_end(text, classes, at, _SPACE)
-        if byte_at(text, at) == _BREAK:
+            at = _run_end(text, classes, at, SPACE)
+        if byte_at(text, at) == BREAK_BYTE:
             at += 1
+            continue
+        sure = 0
+        if scanner == _GPT2:
+            sure = gpt2_starts(text, classes, at)
+        elif scanner in (_GPT4, _QWEN):
+            sure = gpt4_starts(text, classes, at, scanner == _QWEN)
+        if sure:
+            first = at
+            while sure:
+                starts[np.uint64(found)] = at
+                ends[np.uint64(found)] = at = first + lowest_bit_in(sure, -1)
+                found, sure = found + 1, sure & sure - 1
             continue
         starts[found] = at
         if scanner == _GPT2:

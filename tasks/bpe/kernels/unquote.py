@@ -1,13 +1,17 @@
-"""Take a text out of a JSON line as UTF-8, with no Python string between.
+"""Take the texts out of JSON lines as UTF-8, with no Python string between.
 
 It knows only flat objects of strings and whole numbers, and checks all of such a line. Any other,
 valid or not, is left to the real parser.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from shardmill.tasks.bpe.kernels.characters import BREAK_BYTE, code_point_at
 from shardmill.tasks.bpe.kernels.jit import (
     EACH_BYTE,
+    I64,
     TOP_BITS,
     U8,
     Text,
@@ -17,12 +21,12 @@ from shardmill.tasks.bpe.kernels.jit import (
     kernel,
     lowest_bit_in,
 )
-from shardmill.tasks.bpe.kernels.scan import code_point_at
 from shardmill.tasks.bpe.kernels.words import put_eight_bytes
 
 _OPEN, _CLOSE, _COLON, _COMMA, _QUOTE, _BACKSLASH, _U, _ZERO, _NINE = b'{}:,"\\u09'
 _SPACES = tuple(b" \t\r\n")
-_PADDING = bytes(16)  # No valid line holds a 0, so that ends every loop.
+_GAP = 16
+_PADDING = bytes(_GAP)  # No valid line holds a 0, so that ends every loop.
 _GIVEN_UP = -1
 
 _UNESCAPED = np.zeros(256, np.uint8)
@@ -31,11 +35,12 @@ _HEX = np.full(256, -(1 << 16))
 _HEX[list(b"0123456789abcdefABCDEF")] = [*range(16), *range(10, 16)]
 
 
-def text_in(line: bytes, name: bytes) -> bytes | None:
-    given = np.frombuffer(line + _PADDING, np.uint8)
-    out = np.empty(len(given), np.uint8)
-    start, end = _find(given, len(line), np.frombuffer(name, np.uint8), out)
-    return None if start == _GIVEN_UP else out[start:end].tobytes()
+def texts_in(lines: Sequence[bytes], name: bytes) -> tuple[bytes, list[int]]:
+    """The texts, each with a BREAK behind it, and the indexes of the lines that it has left."""
+    given = np.frombuffer(_PADDING.join([*lines, b""]), np.uint8)
+    lengths, out = np.fromiter(map(len, lines), np.int64), np.empty(len(given), np.uint8)
+    size = _find_all(given, lengths, np.frombuffer(name, np.uint8), out)
+    return out[:size].tobytes(), np.flatnonzero(lengths == _GIVEN_UP).tolist()
 
 
 @helper
@@ -122,30 +127,47 @@ def _number_end(line: Text, start: int) -> int:
     return end if is_plain else _GIVEN_UP
 
 
-@kernel
-def _find(line: Text, length: int, name: Text, out: U8) -> tuple[int, int]:
-    """Where in `out` the last value of this name stands."""
-    start, end, size = _GIVEN_UP, 0, 0
-    at, separator = _past_spaces(line, 0), _OPEN
+@helper
+def _find(line: Text, at: int, line_end: int, name: Text, out: U8, size: int) -> int:
+    """Add the value of this name to `out`, and return its new size."""
+    is_found, separator = False, _OPEN
+    at = _past_spaces(line, at)
     while byte_at(line, at) == separator:
         at, separator = _past_spaces(line, at + 1), _COMMA
         if byte_at(line, at) != _QUOTE:
-            return _GIVEN_UP, 0
+            return _GIVEN_UP
         at, key_end = _string(line, at + 1, out, size)
         if at == _GIVEN_UP or byte_at(line, _past_spaces(line, at)) != _COLON:
-            return _GIVEN_UP, 0
+            return _GIVEN_UP
         is_wanted = key_end - size == len(name)
         for index in range(len(name) * is_wanted):
             is_wanted = is_wanted and out[size + index] == name[index]
         at = _past_spaces(line, _past_spaces(line, at) + 1)
+        if is_wanted and (is_found or byte_at(line, at) != _QUOTE):
+            return _GIVEN_UP
         if byte_at(line, at) == _QUOTE:
             at, value_end = _string(line, at + 1, out, size)
             if is_wanted:
-                start, end, size = size, value_end, value_end
+                is_found, size = True, value_end
         else:
-            at = _GIVEN_UP if is_wanted else _number_end(line, at)
+            at = _number_end(line, at)
         if at == _GIVEN_UP:
-            return _GIVEN_UP, 0
+            return _GIVEN_UP
         at = _past_spaces(line, at)
-    is_whole = byte_at(line, at) == _CLOSE and _past_spaces(line, at + 1) == length
-    return start if is_whole else _GIVEN_UP, end
+    is_whole = byte_at(line, at) == _CLOSE and _past_spaces(line, at + 1) == line_end
+    return size if is_found and is_whole else _GIVEN_UP
+
+
+@kernel
+def _find_all(lines: Text, lengths: I64, name: Text, out: U8) -> int:
+    """Return the size of `out`. A line that it leaves is marked in `lengths`."""
+    at = size = 0
+    for number in range(len(lengths)):
+        line_end = at + lengths[number]
+        text_end = _find(lines, at, line_end, name, out, size)
+        if text_end == _GIVEN_UP:
+            lengths[number] = _GIVEN_UP
+        else:
+            out[text_end], size = BREAK_BYTE, text_end + 1
+        at = line_end + _GAP
+    return size

@@ -32,8 +32,14 @@ Slots = Annotated[NDArray[np.void], array_of(_SLOT)]
 
 _SHORT = 15
 _SLACK = 16  # Kernels read this far past a word's start, whatever its length.
-_GROUP = 64  # Slots are prefetched for this many words before the first is probed.
-_FIRST_BYTES = np.array([(1 << 8 * n) - 1 for n in range(9)], np.uint64).view(np.int64)
+_MANY = 2**16 - 1
+_GROUP = 128  # Slots are prefetched for this many words before the first is probed.
+# By a word's length, the bits that it has in its head and in its tail. A long one has none.
+_HEAD_BITS, _TAIL_BITS = (
+    np.frombuffer(b"".join((b"\xff" * n).ljust(16, b"\0") for n in [*range(16), 0]), np.int64)
+    .reshape(-1, 2)
+    .T.copy()
+)
 
 
 class Words(NamedTuple):
@@ -64,8 +70,12 @@ class WordTable:
         """The bytes that hold words. The table takes up to four times as many."""
         return self._words * _SLOT.itemsize + self._arena_used
 
-    def add_spans(self, text: Text, starts: I64, ends: I64, counts: I64) -> None:
-        """Add `counts[i]` to the word `text[starts[i]:ends[i]]`. The text must be padded."""
+    def count_spans(self, text: Text, starts: I64, ends: I64, weight: int) -> None:
+        """Count the words `text[starts[i]:ends[i]]` of a padded text. This spoils the spans."""
+        if left := _count_easy(self._slots, self._keys, text, starts, ends, weight):
+            self._add_spans(text, starts[:left], ends[:left], np.full(left, weight))
+
+    def _add_spans(self, text: Text, starts: I64, ends: I64, counts: I64) -> None:
         self._make_room(len(starts), int(ends[-1] - starts[0]))
         added, self._arena_used = _add(
             self._slots, self._arena, self._arena_used, self._keys, text, starts, ends, counts
@@ -76,7 +86,7 @@ class WordTable:
         if len(words.lengths):
             ends = np.cumsum(words.lengths)
             padded = np.concatenate([words.text, np.zeros(_SLACK, np.uint8)])
-            self.add_spans(padded, ends - words.lengths, ends, words.counts)
+            self._add_spans(padded, ends - words.lengths, ends, words.counts)
 
     def partitions(self, partitions: int) -> list[Words]:
         """The words, divided by hash. A word falls into the same partition in every table."""
@@ -90,7 +100,11 @@ class WordTable:
     def by_count(self, least: int | None = None) -> Words:
         entries = self._entries()
         entries = entries if least is None else entries.compress(entries["count"] >= least)
-        return self._spell(entries.take(np.argsort(entries["count"], kind="stable")))
+        # Nearly all counts are small, and NumPy sorts 16 bits by radix.
+        order = np.argsort(entries["count"].clip(0, _MANY).astype(np.uint16), kind="stable")
+        large = order[np.count_nonzero(entries["count"] < _MANY) :]
+        large[:] = large[np.argsort(entries["count"][large], kind="stable")]
+        return self._spell(entries.take(order))
 
     def _entries(self) -> Slots:
         return self._slots.compress(self._slots["tail"] != 0)
@@ -115,12 +129,18 @@ class WordTable:
 
 
 @helper
+def _short_key(text: Text, start: int, length: int) -> tuple[int, int]:
+    """For a long word, one that no slot has."""
+    fitted = np.uint64(min(length, _SHORT + 1))
+    head = eight_bytes_at(text, start) & _HEAD_BITS[fitted]
+    return head, eight_bytes_at(text, start + 8) & _TAIL_BITS[fitted] | np.int64(fitted) << 56
+
+
+@helper
 def _key(text: Text, start: int, length: int) -> tuple[int, int]:
     """A word's head and tail. A long word's tail is -1 until it has a place in the arena."""
     if length <= _SHORT:
-        head = eight_bytes_at(text, start) & _FIRST_BYTES[min(length, 8)]
-        tail = eight_bytes_at(text, start + 8) & _FIRST_BYTES[max(length - 8, 0)]
-        return head, tail | length << 56
+        return _short_key(text, start, length)
     digest = length
     for at in range(start, start + length - 8, 8):
         digest = hash_of(digest, eight_bytes_at(text, at))
@@ -152,6 +172,29 @@ def put_eight_bytes(target: U8, at: int, value: int) -> None:
 def _copy(source: Text, start: int, length: int, target: U8, at: int) -> None:
     for done in range(0, length, 8):
         put_eight_bytes(target, at + done, eight_bytes_at(source, start + done))
+
+
+@kernel
+def _count_easy(slots: Slots, keys: Slots, text: Text, starts: I64, ends: I64, weight: int) -> int:
+    """Count the short words that lie in their first slot: nine in ten, in a tight loop.
+
+    The others' spans move to the front. Return how many those are.
+    """
+    mask, left = len(slots) - 1, 0
+    for first in range(0, len(starts), _GROUP):
+        its_starts, its_ends = starts[first : first + _GROUP], ends[first : first + _GROUP]
+        for k in range(len(its_starts)):
+            head, tail = _short_key(text, its_starts[k], its_ends[k] - its_starts[k])
+            keys[k].head, keys[k].tail, keys[k].count = head, tail, hash_of(head, tail) & mask
+            prefetch(slots, keys[k].count)
+        for k in range(len(its_starts)):
+            slot = slots[np.uint64(keys[k].count)]
+            if (slot.head ^ keys[k].head) | (slot.tail ^ keys[k].tail) == 0:
+                slot.count += weight
+            else:
+                starts[left], ends[left] = its_starts[k], its_ends[k]
+                left += 1
+    return left
 
 
 @kernel
