@@ -39,6 +39,10 @@ def keep_to_cores(cores: int) -> None:
 
 def run_once(command: Command) -> tuple[float, int]:
     """Its time, and the peak resident set of its first process."""
+    for path in (part for part in command if isinstance(part, Path) and part.is_file()):
+        with path.open("rb") as file:  # So that no side waits for the disk.
+            while file.read(1 << 20):
+                pass
     with tempfile.TemporaryFile("w+") as log:
         started = time.perf_counter()
         process = subprocess.Popen(command, stdout=log, stderr=log)
