@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ import transformers
 from numpy.typing import NDArray
 
 from shardmill.broker.errors import JobFailed, UsageError
-from shardmill.tasks.neural.batches import in_batches, is_out_of_memory
+from shardmill.tasks.neural.batches import if_it_fits, in_batches, is_out_of_memory
 from shardmill.tasks.neural.cache import ModelCache
 from shardmill.tasks.neural.device import Device, current_device
 from shardmill.tasks.neural.finding import ModelFiles
@@ -185,8 +185,17 @@ def leave_if_broken() -> None:
 
 
 def _load(files: ModelFiles, head: Head, precision: str) -> Model:
-    device = current_device()
     torch.backends.cuda.enable_cudnn_sdp(False)  # It plans anew for each length.
+    if model := if_it_fits(partial(_read, head, precision), files):
+        return model
+    raise JobFailed(
+        f"{files.name} does not fit into the memory that is free on {current_device().name}. "
+        "Choose a smaller model or --precision, or stop what else runs there."
+    )
+
+
+def _read(head: Head, precision: str, files: ModelFiles) -> Model:
+    device = current_device()
     try:
         config = transformers.AutoConfig.from_pretrained(files.folder, trust_remote_code=False)
         config._attn_implementation = None  # A model's own choice could name code on the hub.
@@ -203,12 +212,7 @@ def _load(files: ModelFiles, head: Head, precision: str) -> Model:
         speed_up_small_batches(network)
     except Exception as error:  # transformers raises all kinds.
         if is_out_of_memory(error):
-            if free_memory():
-                return _load(files, head, precision)
-            raise JobFailed(
-                f"{files.name} does not fit into the memory that is free on {device.name}. "
-                "Choose a smaller model or --precision, or stop what else runs there."
-            ) from error
+            raise MemoryError from error
         cause = str(error).strip().partition("\n")[0].rstrip(".")
         raise UsageError(f"{files.name} does not load as {head.description} ({cause}).") from error
     if missing := sorted(report["missing_keys"]):  # transformers would fill them at random.

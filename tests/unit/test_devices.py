@@ -2,11 +2,12 @@ import weakref
 
 import pytest
 import torch
+import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 
 from harness import english, models
-from shardmill.client import Generate, Overloaded, Sentiment, UsageError
+from shardmill.client import Generate, JobFailed, Overloaded, Sentiment, UsageError
 from shardmill.tasks.neural.batches import in_batches
 from shardmill.tasks.neural.cache import ModelCache
 from shardmill.workers.devices import Gpu, assign
@@ -90,3 +91,18 @@ def test_a_real_model_goes_on_when_memory_runs_out(device, spec):
     assert "even alone" in str(rows.pop(5))
     assert rows == [pytest.approx(row, abs=2e-4) for row in expected[:5] + expected[6:]]
     assert max(count for count, _ in refusals) > 1
+
+
+def test_a_model_that_ran_out_of_memory_is_gone_before_the_next_try(device, monkeypatch):
+    alive, held = weakref.WeakSet(), []
+
+    def move(network, kind):
+        held.append(len(alive))
+        alive.add(network)
+        exhaust_memory()
+
+    monkeypatch.setattr(transformers.PreTrainedModel, "to", move)
+    monkeypatch.setattr(ModelCache, "drop_unused", lambda cache: len(held) < 2)
+    with pytest.raises(JobFailed, match="does not fit into the memory that is free"):
+        models.rows_here(Sentiment(precision="float16"), ["a"])
+    assert held == [0, 0]
