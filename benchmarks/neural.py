@@ -44,6 +44,7 @@ runs_option = click.option("--runs", default=1, show_default=True)
 def main() -> None:
     os.environ.update(DEVICE.environment())
     torch.set_num_threads(DEVICE.threads)
+    torch.backends.cuda.enable_cudnn_sdp(False)  # As in a worker. It plans anew for each length.
     click.echo(f"On {DEVICE.name}.")
 
 
@@ -51,12 +52,13 @@ def main() -> None:
 @click.argument("conllu", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option("--sentences", default=1000, show_default=True)
 @click.option("--precision", default="float32", show_default=True, help="Of our side.")
+@click.option("--model", default="dslim/bert-base-NER", show_default=True)
 @runs_option
-def ner(conllu: Path, sentences: int, precision: str, runs: int) -> None:
+def ner(conllu: Path, sentences: int, precision: str, model: str, runs: int) -> None:
     """Find the entities in the first sentences of a CoNLL-U file."""
     lines = conllu.read_text("utf-8").splitlines()
     texts = [line.partition(" = ")[2] for line in lines if line.startswith("# text =")][:sentences]
-    spec = Ner.model_validate({"engine": "transformers", "precision": precision})
+    spec = Ner.model_validate({"engine": "transformers", "model": model, "precision": precision})
     kind = record_kind_of(spec)
     ours = kind.load(spec, kind.resolve(spec, print))
     pipeline = transformers.pipeline(
