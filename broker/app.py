@@ -24,6 +24,8 @@ def create_app(address: Address, loader: str | None = None) -> Celery:
             "socket_timeout": TIMEOUT_SECONDS,
             "socket_connect_timeout": TIMEOUT_SECONDS,
             "max_retries": 1,
+            # The ledger sends again what is lost. kombu's copies would only pile up after kills.
+            "ack_emulation": False,
         },
         broker_connection_retry_on_startup=True,
         broker_connection_max_retries=None,

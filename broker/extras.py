@@ -1,8 +1,10 @@
 """Checks that an optional part of Shardmill is installed, without importing it."""
 
+import os
 from importlib.util import find_spec
 
 from shardmill.broker.errors import UsageError
+from shardmill.broker.wording import WORKER_NAME, this_worker
 
 _WORKER = ("celery", "fsspec", "isal", "jinja2", "orjson", "psutil", "pyarrow", "rattler")
 _MODULES = {
@@ -22,7 +24,8 @@ def is_installed(extra: str) -> bool:
 def require(extra: str) -> None:
     if not is_installed(extra):
         name = "all" if extra == "worker" else extra  # By itself, that one runs no job.
+        where = f", which {this_worker()} lacks" * (WORKER_NAME in os.environ)
         raise UsageError(
-            f'This needs Shardmill\'s "{name}" extra. '
+            f'This needs Shardmill\'s "{name}" extra{where}. '
             f'Install it with: pip install "shardmill[{name}]"'
         )

@@ -4,16 +4,26 @@ from datetime import datetime
 from typing import Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, JsonValue, computed_field
+from pydantic_core import from_json
 
+from shardmill.broker.errors import JobFailed, UsageError
 from shardmill.broker.queues import control_of
 from shardmill.broker.specs import Spec, parse_spec
+from shardmill.broker.wording import this_worker
+
+#: Of requests and questions. It rises when a worker of the version before would misread one.
+MESSAGE_VERSION = 1
 
 
 class Message(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
-class Request(Message):
+class ToWorker(Message):
+    version: int = MESSAGE_VERSION
+
+
+class Request(ToWorker):
     """A job as it was submitted. Its paths are absolute."""
 
     job: str
@@ -33,6 +43,22 @@ class Request(Message):
             return request.job, request.spec.parameters, request.inputs, request.output
 
         return essence(self) == essence(other)
+
+
+def check_version(message: str) -> None:
+    """Before it is parsed, since another version's may not be, or may be misread."""
+    if (version := from_json(message).get("version", 1)) != MESSAGE_VERSION:
+        raise JobFailed(
+            f"The client sends messages of version {version}, and {this_worker()} knows version "
+            f"{MESSAGE_VERSION}. Give clients and workers the same version of Shardmill."
+        )
+
+
+def folder_in_use(job_id: str, output: str) -> UsageError:
+    return UsageError(
+        f"Another job, {job_id}, is writing to {output}. "
+        "Choose another output folder, or replace that job with --overwrite."
+    )
 
 
 class Stage(Message):

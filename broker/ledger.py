@@ -5,6 +5,7 @@ server's, so no worker's clock matters. This is the workers' side.
 """
 
 import json
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -12,18 +13,17 @@ from secrets import token_hex
 from typing import Any
 
 from shardmill.broker.address import Address
-from shardmill.broker.errors import ShardmillError, UsageError
-from shardmill.broker.jobs import JobStatus, Records, Request, Stage, Summary, UnitId
+from shardmill.broker.errors import BrokerError, ShardmillError, UsageError
+from shardmill.broker.jobs import JobStatus, Records, Stage, Summary, UnitId
 from shardmill.broker.link import BlockingLink
-from shardmill.broker.queues import KEY_PREFIX
 from shardmill.broker.settings import Settings
-from shardmill.broker.status import SILENCE_SECONDS, read_overview
+from shardmill.broker.status import SILENCE_SECONDS, Capacity, read_overview
 from shardmill.broker.wording import printable
 
 #: How often workers look for lost work, and say which queues they serve.
 SWEEP_SECONDS = 1
 
-_RUNNING, _HEARD, _SWEPT = (KEY_PREFIX + name for name in ("running", "heard", "swept"))
+_OUTAGE_LEASES = 3  # For so many, a unit waits for the broker rather than drop its work.
 
 
 @dataclass(frozen=True)
@@ -31,13 +31,18 @@ class Lease:
     unit: UnitId
     stage: Stage
     holder: str
+    #: Whether the unit has been leased before, so that a worker may still be at it.
+    is_repeat: bool
+    #: How often it has lost its worker, by where that said it was.
+    losses: Mapping[str, int]
 
 
 class Ledger:
     def __init__(self, address: Address) -> None:
         self.address, self.link = address, BlockingLink(address)
         self.redis = self.link.redis
-        self.lease_seconds = Settings.load().lease_seconds
+        settings = Settings.load()
+        self.lease_seconds, self.retry_seconds = settings.lease_seconds, settings.retry_seconds
 
     def close(self) -> None:
         self.redis.close()
@@ -46,23 +51,31 @@ class Ledger:
         with self.address.translating_errors():
             self.redis.ping()
 
-    def request(self, job_id: str) -> Request:
-        return Request.model_validate_json(self._run("look_up", job_id)[1])
+    def request(self, job_id: str) -> str | None:
+        """As it was stored, perhaps by another version. None if the job is not known."""
+        stored: str | None = self._run("look_up", job_id)[1]
+        return stored
 
-    def status(self, job_id: str) -> JobStatus:
-        return read_overview(self._run("read", "", ids=[job_id])).jobs[0]
+    def status(self, job_id: str) -> JobStatus | None:
+        return next(iter(read_overview(self._run("read", "", ids=[job_id])).jobs), None)
+
+    def workers(self, queue: str) -> list[Capacity]:
+        return read_overview(self._run("read", "", ids=[])).workers_of(queue)
 
     def claim(self, unit: UnitId, *, by_message: bool = True) -> Lease | None:
         """Lease a unit, unless it is done or another worker has it."""
         holder = token_hex(8)
         arguments = {"stage": unit.stage, "number": unit.number, "holder": holder}
-        stage = self._run(
+        found = self._run(
             "claim", unit.job, lease=self.lease_ms, by_message=by_message, **arguments
         )
-        return Lease(unit, Stage.model_validate_json(stage), holder) if stage else None
+        if not found:
+            return None
+        stage, claims, losses = found
+        return Lease(unit, Stage.model_validate_json(stage), holder, claims > 1, json.loads(losses))
 
-    def renew(self, lease: Lease, done: int) -> bool:
-        return bool(self._run_as_holder("renew", lease, done=done, lease=self.lease_ms))
+    def renew(self, lease: Lease, done: int, at: str = "") -> bool:
+        return bool(self._run_as_holder("renew", lease, done=done, at=at, lease=self.lease_ms))
 
     def feed(self, lease: Lease, first: int, through: int, ahead: int) -> Lease | None:
         """Queue the units that this one has made ready. If `ahead` wait, lease one to run now."""
@@ -119,8 +132,16 @@ class Ledger:
         place: tuple[int, int] | None = self._run("join", job_id, epoch=epoch, lease=self.lease_ms)
         return place
 
-    def postpone(self, lease: Lease) -> None:
-        self._run_as_holder("postpone", lease)
+    def postpone(self, lease: Lease, fault: str | None = None) -> bool:
+        """Have the unit run again later. Not if faults have gone on for too long."""
+        patience, pause = round(self.retry_seconds * 1000), self.lease_ms // 2
+        text = fault and printable(fault)
+        return bool(
+            self._run_as_holder("postpone", lease, fault=text, patience=patience, pause=pause)
+        )
+
+    def is_turn_to_sign(self, job_id: str) -> bool:
+        return bool(self._run("sign", job_id, every=self.lease_ms // 10))
 
     def fail(self, lease: Lease, error: ShardmillError) -> bool:
         """Fail the unit, and with it the job."""
@@ -134,17 +155,9 @@ class Ledger:
 
     def sweep(self, worker: str, slots: Mapping[str, int]) -> None:
         """Announce a worker's slots and memory. Re-send lost units, unless another just did."""
-        with self.address.translating_errors():
-            clock: Any = self.redis.time()
-            fields = {f"{queue} {count} {worker}": clock[0] for queue, count in slots.items()}
-            self.redis.hset(_HEARD, mapping=fields)  # type: ignore[arg-type]
-            if not self.redis.set(_SWEPT, 1, nx=True, px=SWEEP_SECONDS * 900):
-                return
-            heard: Any = self.redis.hgetall(_HEARD)
-            if silent := [f for f, when in heard.items() if clock[0] - int(when) > SILENCE_SECONDS]:
-                self.redis.hdel(_HEARD, *silent)
-            running: Any = self.redis.smembers(_RUNNING)
-        for job_id in running:
+        fields = [f"{queue} {count} {worker}" for queue, count in slots.items()]
+        every = SWEEP_SECONDS * 1000
+        for job_id in self._run("hear", "", fields=fields, every=every, silence=SILENCE_SECONDS):
             self._run("sweep", job_id, grace=self.lease_ms // 2)
 
     @property
@@ -157,9 +170,15 @@ class Ledger:
 
     def _run_as_holder(self, script: str, held: Lease, /, **arguments: object) -> Any:
         job_id, stage, number = held.unit
-        return self._run(
-            script, job_id, stage=stage, number=number, holder=held.holder, **arguments
-        )
+        arguments |= {"stage": stage, "number": number, "holder": held.holder}
+        deadline = time.monotonic() + _OUTAGE_LEASES * self.lease_seconds
+        while True:
+            try:
+                return self._run(script, job_id, **arguments)
+            except BrokerError:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.2)
 
     def _run(self, script: str, job_id: str, /, **arguments: object) -> Any:
         return self.link.run(f"job/{script}", job_id, **arguments)

@@ -9,7 +9,7 @@ from typing import Annotated, ClassVar, Literal, TypeVar
 from pydantic import ConfigDict, Field, JsonValue, TypeAdapter, ValidationError
 
 from shardmill.broker.errors import JobFailed, Overloaded, ShardmillError, UsageError
-from shardmill.broker.jobs import FailedRecord, Message, Request
+from shardmill.broker.jobs import FailedRecord, Message, Request, ToWorker, check_version
 from shardmill.broker.wording import printable
 
 #: In an output folder: the records that a client sent, until the job no longer needs them.
@@ -24,7 +24,7 @@ def is_upload(path: str) -> bool:
     return f"/{UPLOADS}/" in path
 
 
-class _PageQuestion(Message):
+class _PageQuestion(ToWorker):
     job_id: str
     job: str
     output: str
@@ -48,7 +48,7 @@ class Page(Message):
     cursor: tuple[int, int] | None
 
 
-class RunQuestion(Message):
+class RunQuestion(ToWorker):
     model_config: ClassVar[ConfigDict] = ConfigDict(
         ser_json_bytes="base64", val_json_bytes="base64"
     )
@@ -66,7 +66,7 @@ class RunAnswer(Message):
     failures: list[tuple[int, FailedRecord]]
 
 
-class EstimateQuestion(Message):
+class EstimateQuestion(ToWorker):
     name: Literal["estimate"] = "estimate"
     request: Request
     share: int
@@ -86,7 +86,7 @@ class Measurement(Message):
     took_seconds: float = 0
 
 
-class UploadQuestion(Message):
+class UploadQuestion(ToWorker):
     """Store a chunk of a job's records."""
 
     name: Literal["upload"] = "upload"
@@ -102,6 +102,7 @@ _QUESTION: TypeAdapter[Question] = TypeAdapter(
 
 
 def parse_question(text: str) -> Question:
+    check_version(text)
     try:
         return _QUESTION.validate_json(text)
     except ValidationError:

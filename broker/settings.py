@@ -24,6 +24,10 @@ class Settings(BaseSettings):
     spacy_releases_url: str = "https://github.com/explosion/spacy-models/releases/download"
     #: How long a unit stays with a worker that has gone silent.
     lease_seconds: float = Field(default=10, ge=1)
+    #: How long a unit is tried again while its storage fails.
+    retry_seconds: float = Field(default=120, ge=0)
+    #: How long a model may work on a batch without a sign of progress.
+    stall_seconds: float = Field(default=300, ge=1)
     #: The folders or URLs, one a line, outside of which a worker's jobs neither read nor write.
     root: str = ""
     #: Flower's login, for the user "shardmill". Without it, Flower only shows.

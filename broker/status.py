@@ -13,21 +13,36 @@ from shardmill.broker.queues import served_with
 SILENCE_SECONDS = 5
 
 
+class Capacity(NamedTuple):
+    """A worker's, for one queue."""
+
+    slots: int
+    memory: int
+
+
 class Overview(NamedTuple):
-    #: For each queue that live workers serve, how many units they can run at once.
+    #: By live worker, its "memory" and its slots for each queue.
+    workers: dict[str, dict[str, int]]
+    #: For each queue that they serve, how many units they can run at once.
     slots: Counter[str]
     jobs: list[JobStatus]
+
+    def workers_of(self, queue: str) -> list[Capacity]:
+        serving = (own for own in self.workers.values() if queue in own)
+        return [Capacity(own[queue], own["memory"]) for own in serving]
 
 
 def read_overview(reply: Sequence[Any]) -> Overview:
     """From what `lua/job/read.lua` returns."""
     now, slots = reply[0] / 1000, Counter[str]()
+    workers: dict[str, dict[str, int]] = {}
     for field, when in _paired(reply[1]).items():
         if now - int(when) < SILENCE_SECONDS:
-            queue, count, _ = field.split(" ", 2)
+            queue, count, worker = field.split(" ", 2)
+            workers.setdefault(worker, {})[queue] = int(count)
             slots[queue] += int(count)
     jobs = [_job_status(name, _paired(fields), n, slots, now) for name, fields, n in reply[2]]
-    return Overview(slots, jobs)
+    return Overview(workers, slots, jobs)
 
 
 def _paired(flat: Sequence[str]) -> dict[str, str]:

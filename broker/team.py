@@ -7,7 +7,7 @@ one leader calls at a time, so two teams never each hold half of the slots. See 
 import os
 import time
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 from shardmill.broker.errors import JobFailed, ShardmillError
 from shardmill.broker.ledger import Ledger
@@ -15,13 +15,6 @@ from shardmill.broker.queues import KEY_PREFIX
 
 _WAIT_MS = 250
 _SPIN_SECONDS = 0.005
-
-
-class Capacity(NamedTuple):
-    """A worker's, for one queue."""
-
-    slots: int
-    memory: int
 
 
 class TeamLost(ShardmillError):
@@ -98,16 +91,3 @@ class Member:
         self._redis.close()
         if self.rank == 0:
             self._ledger.link.run("job/disband", self._job_id, epoch=self._epoch)
-
-
-def capacities(ledger: Ledger, queue: str) -> list[Capacity]:
-    with ledger.address.translating_errors():
-        heard: Any = ledger.redis.hkeys(f"{KEY_PREFIX}heard")
-    counts = {
-        (what, worker): int(n) for what, n, worker in (field.split(" ", 2) for field in heard)
-    }
-    return [
-        Capacity(slots, counts["memory", worker])
-        for (what, worker), slots in counts.items()
-        if what == queue and ("memory", worker) in counts
-    ]

@@ -1,5 +1,7 @@
 """Phrases that messages are built from."""
 
+import os
+import socket
 from collections.abc import Sequence
 
 _SHOWN = 5
@@ -14,6 +16,19 @@ def either(names: Sequence[str]) -> str:
     return " or ".join(f'"{name}"' for name in names)
 
 
+def gist_of(error: Exception) -> str:
+    """A library's message, to stand inside one of ours."""
+    return str(error).strip().partition("\n")[0].partition(" (Request ID")[0].rstrip(". ")
+
+
 def printable(text: str) -> str:
     """A file's name need not be Unicode, but a message must be."""
     return text.encode(errors="backslashreplace").decode()
+
+
+#: The variable in which a worker's supervisor tells its processes the worker's name.
+WORKER_NAME = "SHARDMILL_WORKER_NAME"
+
+
+def this_worker() -> str:
+    return f"the worker {os.environ.get(WORKER_NAME) or socket.gethostname()}"

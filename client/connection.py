@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 from shardmill.broker import extras
 from shardmill.broker.address import Address
 from shardmill.broker.errors import JobNotFound, UsageError
-from shardmill.broker.jobs import PLAN, JobStatus, Request, control_stage
+from shardmill.broker.jobs import PLAN, JobStatus, Request, control_stage, folder_in_use
 from shardmill.broker.link import AsyncLink, BlockingLink, Link
 from shardmill.broker.queues import extra_of
 from shardmill.broker.settings import DeviceChoice, Settings
@@ -62,10 +62,7 @@ class Connection:
             elif request.overwrite:
                 decision = {"replacing": found}
             else:
-                raise UsageError(
-                    f"Another job, {found}, is writing to {request.output}. "
-                    "Choose another output folder, or replace that job with --overwrite."
-                )
+                raise folder_in_use(found, request.output)
 
     async def job_with(self, key: str | None) -> str | None:
         return (

@@ -76,6 +76,8 @@ class Plan(Fingerprint):
     #: An earlier job's files, which stay until this one's are ready.
     replaces: list[str]
     warnings: list[str]
+    #: Of the planner's libraries. All of a run's workers must have like ones.
+    versions: dict[str, str] = {}  # noqa: RUF012
 
     @cached_property
     def streams(self) -> dict[int, range]:

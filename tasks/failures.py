@@ -1,11 +1,38 @@
 """From any error in a worker to one that its user can act on."""
 
+import errno
 import logging
-import socket
 
 from shardmill.broker.errors import JobFailed, ShardmillError
+from shardmill.broker.wording import this_worker
 
 log = logging.getLogger(__name__)
+
+_PASSING = {
+    *("EAGAIN", "EBUSY", "EDQUOT", "EIO", "EMFILE", "ENFILE", "ENOSPC", "EREMOTEIO", "ESTALE"),
+    *("EHOSTDOWN", "EHOSTUNREACH", "ENETDOWN", "ENETUNREACH", "ENOTCONN"),
+}
+# By name, since the HTTP libraries below fsspec are optional, and their errors no OSErrors.
+_CUT_OFF = {
+    *("ConnectionError", "TimeoutError", "HTTPClientError", "IncompleteReadError"),
+    *("ClientConnectionError", "ClientPayloadError"),
+}
+
+
+def may_pass(error: Exception) -> bool:
+    """Whether it is a fault of the storage or the network that may be gone in a while."""
+    is_cut_off = any(kind.__name__ in _CUT_OFF for kind in type(error).__mro__)
+    return is_cut_off or _code_of(error) in _PASSING
+
+
+def is_of_the_machine(error: Exception) -> bool:
+    """Else a library's OSError is about the content of a file."""
+    has_code = getattr(error, "errno", None) is not None or isinstance(error, PermissionError)
+    return has_code or isinstance(error, MemoryError | FileNotFoundError) or may_pass(error)
+
+
+def is_locked_out(error: Exception) -> bool:
+    return isinstance(error, PermissionError) or _code_of(error) == "EROFS"
 
 
 def as_failure(error: Exception, what: str, advice: str = "") -> ShardmillError:
@@ -16,6 +43,11 @@ def as_failure(error: Exception, what: str, advice: str = "") -> ShardmillError:
     elif isinstance(error, OSError) and error.strerror:
         cause = f"{error.strerror}: {error.filename}" if error.filename else error.strerror
     else:
-        log.error("%s failed.", what, exc_info=error)
+        if not may_pass(error):
+            log.error("%s failed.", what, exc_info=error)
         cause = " ".join(f"{type(error).__name__}: {error}".split())
-    return JobFailed(f"{what} failed on the host {socket.gethostname()} ({cause}).{advice}")
+    return JobFailed(f"{what} failed on {this_worker()} ({cause}).{advice}")
+
+
+def _code_of(error: Exception) -> str | None:
+    return errno.errorcode.get(error.errno or 0) if isinstance(error, OSError) else None

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from functools import lru_cache
-from importlib.metadata import version
 from typing import BinaryIO
 
 from pydantic_core import from_json, to_json
@@ -13,19 +12,13 @@ from shardmill.broker.errors import JobFailed
 from shardmill.broker.jobs import Records, Summary
 from shardmill.broker.wording import some_of
 from shardmill.tasks.corpus.records import id_from
-from shardmill.tasks.documents import Fingerprint, Manifest, Plan, Receipt, Units
-from shardmill.tasks.folder import ERRORS, MANIFEST, PLAN, OutputFolder, work_file
-from shardmill.tasks.kinds import kind_of
-from shardmill.tasks.planning import corpus_of
+from shardmill.tasks.documents import Fingerprint, Manifest, Receipt, Units
+from shardmill.tasks.folder import ERRORS, MANIFEST, OutputFolder, work_file
+from shardmill.tasks.kinds import kind_of, versions_of
+from shardmill.tasks.opening import open_job
 from shardmill.tasks.unit import Job
 
 _MOST_WARNINGS = 20
-
-
-def open_job(folder: OutputFolder) -> Job:
-    folder.check_owner()
-    plan = folder.load(PLAN, Plan)
-    return Job(plan, folder, corpus_of(plan))
 
 
 def finish_job(folder: OutputFolder, started: datetime) -> Manifest:
@@ -35,7 +28,7 @@ def finish_job(folder: OutputFolder, started: datetime) -> Manifest:
         folder.store(MANIFEST, manifest, indent=2)
     if folder.is_ours():
         tidy(folder, manifest)
-        folder.remove_work()
+    folder.remove_work()
     return manifest
 
 
@@ -106,7 +99,7 @@ def _close_accounts(job: Job) -> Manifest:
         started=plan.started,
         finished=datetime.now(UTC),
         seconds={name: round(sum(r.seconds for r in stage), 3) for name, stage in receipts.items()},
-        versions={name: version(name) for name in ("shardmill", *kind.libraries)},
+        versions=versions_of(kind),
         units=units if records.failed and len(plan.stages) == 1 else None,
     )
 

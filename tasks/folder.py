@@ -5,30 +5,31 @@ OUT/_work/owner           the id of the one run that may write here
 OUT/_work/plan.json
 OUT/_work/model           the job's tokenizer, so that every worker has the same
 OUT/_work/count-7.done    a unit's receipt, beside the files that it made
-OUT/_work/.3fa9c1         a staged file, which gets its real name when it is complete
+OUT/_work/.alive          rewritten while the owner runs: see `presence.py`
+OUT/_work/.staged/        changes that are under way: see `staging.py`
 OUT/.records/             the records that a client sent in place of files
 """
 
-import os
 import posixpath
-from collections.abc import Callable, Collection, Container, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
-from datetime import UTC, datetime, timedelta
+from collections.abc import Collection, Container, Iterable
+from contextlib import AbstractContextManager, suppress
 from pathlib import PurePosixPath
-from secrets import token_hex
 from typing import BinaryIO, TypeVar, cast
 
 from pydantic import BaseModel
 
 from shardmill.broker.errors import JobFailed
 from shardmill.broker.questions import UPLOADS
-from shardmill.tasks.storage import confine, is_local, locate
+from shardmill.tasks.staging import Check, Staging
+from shardmill.tasks.storage import confine, exists, is_local, listing, locate
 
 WORK = "_work"
 OWNER = f"{WORK}/owner"
+ALIVE = f"{WORK}/.alive"
 PLAN = f"{WORK}/plan.json"
 MODEL = f"{WORK}/model"
 INDEX = f"{WORK}/index.json"
+_STAGED = f"{WORK}/.staged"
 ERRORS = "errors.jsonl"
 MANIFEST = "manifest.json"
 REPORT = "report.html"
@@ -42,11 +43,13 @@ def work_file(stage: str, number: int, kind: str) -> str:
 
 
 class OutputFolder:
-    """The folder as one run of a job sees it. Names are relative to it."""
+    """The folder as one unit of one run sees it. Names are relative to it."""
 
-    def __init__(self, url: str, run: str) -> None:
-        self.url, self.run = url, run
+    def __init__(self, url: str, run: str, unit: str = "", confirm: Check = lambda: None) -> None:
+        """`confirm` raises unless the unit is this worker's."""
+        self.url, self.run, self._confirm = url, run, confirm
         self._fs, self._root = locate(url)
+        self._staging = Staging(self._fs, self._path(_STAGED), f"{run}-{unit}")
 
     def is_file(self) -> bool:
         """Whether a file stands where the folder would, or one above it."""
@@ -55,11 +58,7 @@ class OutputFolder:
 
     def names(self, folder: str = "") -> list[str]:
         """What it holds, but for hidden files: those are staged, or such as .DS_Store."""
-        path = self._path(folder).rstrip("/")
-        if not self._fs.isdir(path):
-            return []
-        paths = {entry.rstrip("/") for entry in self._fs.ls(path, detail=False)} - {path}
-        names = map(posixpath.basename, paths)
+        names = listing(self._fs, self._path(folder).rstrip("/"))
         return sorted(name for name in names if not name.startswith(".") and name != "lost+found")
 
     def present(self, names: Collection[str]) -> set[str]:
@@ -70,7 +69,7 @@ class OutputFolder:
         )
 
     def has(self, name: str) -> bool:
-        return bool(self._fs.exists(self._path(name)))
+        return exists(self._fs, self._path(name))
 
     def has_our_report(self) -> bool:
         with suppress(FileNotFoundError), self.open(REPORT) as file:
@@ -100,39 +99,28 @@ class OutputFolder:
             file.write(content)
 
     def create(self, name: str) -> AbstractContextManager[BinaryIO]:
-        """Write a file that appears whole or not at all, and only while this run is the owner."""
-        return self._staged(name, WORK, (lambda: None) if name == OWNER else self.check_owner)
+        """Write a file that appears whole or not at all, and only while this unit may write."""
+        return self._staging.create(self._path(name), self._check)
 
-    @contextmanager
-    def _staged(self, name: str, within: str, check: Callable[[], None]) -> Iterator[BinaryIO]:
-        staged = self._path(f"{within}/.{token_hex(8)}")
-        try:
-            with self._fs.open(staged, "wb") as file:
-                yield file
-                if is_local(self._fs):  # Else a power cut could leave the name without the content.
-                    file.flush()
-                    os.fsync(file.fileno())
-            check()
-            if is_local(self._fs):
-                if "/" in name and not name.startswith(within):
-                    self._fs.makedirs(self._path(posixpath.dirname(name)), exist_ok=True)
-                self._fs.mv(staged, self._path(name))
-            else:  # There, `mv` would take a name with brackets for a glob.
-                self._fs.cp_file(staged, self._path(name))
-        finally:
-            with suppress(OSError):
-                self._fs.rm_file(staged)
-
-    def take_over(self) -> None:
+    def take_over(self, sign: bytes = b"") -> None:
         """Become the owner. From now on, no unit of an earlier run can commit."""
-        if not self._fs.async_impl:  # An object store has no folders, and would make a bucket.
-            self._fs.makedirs(self._path(WORK), exist_ok=True)
-        self.write(OWNER, self.run.encode())
+        self._staging.make_folder()
+        for name, content in {ALIVE: sign, OWNER: self.run.encode()}.items():
+            with self._staging.create(self._path(name), self._confirm) as file:
+                file.write(content)
+        self._staging.revoke()
+
+    def take_over_unit(self) -> None:
+        """From now on, no earlier attempt at this unit can commit."""
+        self._staging.revoke(self._staging.writer)
+
+    def read_if_there(self, name: str) -> bytes | None:
+        with suppress(FileNotFoundError):
+            return self.read(name)
+        return None
 
     def is_ours(self) -> bool:
-        with suppress(FileNotFoundError):
-            return self.read(OWNER) == self.run.encode()
-        return False
+        return self.read_if_there(OWNER) == self.run.encode()
 
     def check_owner(self) -> None:
         if not self.is_ours():
@@ -143,13 +131,9 @@ class OutputFolder:
 
     def remove(self, names: Iterable[str]) -> None:
         """Remove files, in this order, as the owner."""
-        self.check_owner()
-        for name in names:
-            with suppress(FileNotFoundError):
-                self._fs.rm_file(self._path(name))
-            if "/" in name and not name.startswith(WORK) and is_local(self._fs):
-                with suppress(OSError):  # It is not empty yet.
-                    self._fs.rmdir(self._path(posixpath.dirname(name)))
+        names = list(names)
+        self._staging.remove(map(self._path, names), self._check)
+        self._remove_if_empty(*{posixpath.dirname(name) for name in names} - {"", WORK})
 
     def work_files(self) -> list[str]:
         """All but the owner and the plan. Receipts come first, to be removed before their files."""
@@ -158,32 +142,41 @@ class OutputFolder:
 
     def store_upload(self, name: str, content: bytes) -> None:
         """No run owns the folder yet. The name tells the content, so any whole file is right."""
-        if not self._fs.async_impl:
-            self._fs.makedirs(self._path(UPLOADS), exist_ok=True)
-        with self._staged(name, UPLOADS, lambda: None) as file:
+        staging = Staging(self._fs, self._path(UPLOADS), writer="")
+        staging.make_folder()
+        with staging.create(self._path(name), lambda: None) as file:
             file.write(content)
 
     def remove_uploads(self, urls: Container[str], *, and_abandoned: bool = False) -> None:
-        """Others may be those of a client that is still sending, unless they are a day old."""
+        """Others may be a client's that is still sending, unless a day older than the manifest."""
         with suppress(OSError):
             for name in (f"{UPLOADS}/{name}" for name in self.names(UPLOADS)):
-                path = self._path(name)
-                if f"{self.url}/{name}" in urls or (and_abandoned and self._age_of(path).days):
-                    self._fs.rm_file(path)
-            if not self._fs.async_impl:
-                self._fs.rmdir(self._path(UPLOADS))
+                if f"{self.url}/{name}" in urls or (and_abandoned and self._is_old(name)):
+                    self._fs.rm_file(self._path(name))
+        self._remove_if_empty(UPLOADS)
 
     def remove_work(self) -> None:
-        self.remove([*self.work_files(), PLAN])
-        with suppress(OSError):  # A stale unit may be staging a file. It will find no owner.
-            for path in self._fs.ls(self._path(WORK), detail=False):
-                self._fs.rm_file(path)
-            if not self._fs.async_impl:
-                self._fs.rmdir(self._path(WORK))
+        """As the owner, or after one that was stopped as it left."""
+        if self.is_ours():
+            names = {f"{WORK}/{name}" for name in listing(self._fs, self._path(WORK))}
+            self.remove([*sorted(names - {OWNER, _STAGED}), OWNER])
+        if not self.has(OWNER):
+            self._staging.revoke()
+            self._remove_if_empty(_STAGED, WORK)
 
-    def _age_of(self, path: str) -> timedelta:
-        age: timedelta = datetime.now(UTC) - self._fs.modified(path)
-        return max(age, timedelta())
+    def _check(self) -> None:
+        self._confirm()
+        self.check_owner()
+
+    def _is_old(self, name: str) -> bool:
+        """By the storage's clock alone."""
+        age = self._fs.modified(self._path(MANIFEST)) - self._fs.modified(self._path(name))
+        return bool(age.days > 0)
+
+    def _remove_if_empty(self, *folders: str) -> None:
+        for folder in () if self._fs.async_impl else folders:
+            with suppress(OSError):
+                self._fs.rmdir(self._path(folder))
 
     def _path(self, name: str) -> str:
         confine(posixpath.join(self.url, name))  # A link in the folder may lead out of it.

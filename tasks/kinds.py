@@ -3,7 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from importlib import import_module
+from importlib.metadata import version
 from typing import Any, Generic
 
 from shardmill.broker.jobs import Stage
@@ -103,10 +105,13 @@ def reading_stage(name: str, spec: Spec, shards: Sequence[Shard]) -> Stage:
     return Stage(name=name, queue=spec.queue, units=len(shards), measure="bytes", total=size)
 
 
-def reduce_stage(spec: Spec, shards: Sequence[Shard], shards_each: int, at_most: int) -> Stage:
-    """A unit for each partition, with one partition for every `shards_each` shards."""
-    units = min(-(-len(shards) // shards_each), at_most)
+def reduce_stage(spec: Spec, units: int) -> Stage:
     return Stage(name="reduce", queue=spec.queue, units=units, measure="partitions", total=units)
+
+
+@cache
+def versions_of(kind: Kind[Any]) -> dict[str, str]:
+    return {name: version(name) for name in ("shardmill", *kind.libraries)}
 
 
 def kind_of(spec: Spec) -> Kind[Any]:

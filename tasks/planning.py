@@ -13,7 +13,7 @@ from shardmill.tasks.corpus.probe import first_records
 from shardmill.tasks.corpus.reading import Corpus
 from shardmill.tasks.corpus.shards import cut
 from shardmill.tasks.documents import FORMAT_VERSION, Plan
-from shardmill.tasks.kinds import Notify, Preparation, kind_of
+from shardmill.tasks.kinds import Notify, Preparation, kind_of, versions_of
 from shardmill.tasks.survey import shards_to_survey
 
 
@@ -47,6 +47,7 @@ def draft_plan(request: Request, notify: Notify) -> Draft:
         stages=kind.stages(spec, shards),
         files=kind.files(spec, shards),
         replaces=[],
+        versions=versions_of(kind),
         warnings=[]
         if spec.input_format
         else list(_warnings(files[: len(files) - len(tables)], passed_over)),

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pydantic import ValidationError
 
 from shardmill.broker.errors import UsageError
-from shardmill.broker.jobs import Request
+from shardmill.broker.jobs import Request, folder_in_use
 from shardmill.broker.questions import UPLOADS, UploadQuestion, is_upload
 from shardmill.broker.wording import some_of
 from shardmill.tasks import survey
@@ -15,6 +15,7 @@ from shardmill.tasks.finishing import tidy
 from shardmill.tasks.folder import ERRORS, MANIFEST, MODEL, OWNER, PLAN, REPORT, WORK, OutputFolder
 from shardmill.tasks.kinds import Notify, kind_of
 from shardmill.tasks.planning import Draft, draft_plan
+from shardmill.tasks.presence import sign
 from shardmill.tasks.retrying import Retry, plan_retry, with_mended_files
 from shardmill.tasks.storage import real_path
 
@@ -22,12 +23,11 @@ _CHOOSE_ANOTHER = "Give a new or an empty folder as the output."
 
 
 def start_job(
-    request: Request, folder: OutputFolder, confirm: Callable[[], None], notify: Notify
+    request: Request, folder: OutputFolder, is_running: Callable[[str], bool], notify: Notify
 ) -> Plan | Manifest:
     """Return the plan to follow, or the manifest if the folder holds this job's result already.
 
-    The folder is not touched until every check has passed, and `confirm` has not raised: a planner
-    that was given up for dead must not clear what its successor has made.
+    The folder is not touched until every check has passed. `is_running` tells of another run.
     """
     earlier = _earlier_job(folder)  # Refuse a wrong folder before a corpus is listed.
     uploads = {path for path in request.inputs if is_upload(path)}
@@ -35,37 +35,37 @@ def start_job(
         folder.remove_uploads(uploads)
         return earlier
     try:
-        return _start(request, draft_plan(request, notify), folder, confirm)
+        return _start(request, draft_plan(request, notify), folder, is_running)
     except UsageError:
         folder.remove_uploads(uploads - _uploads_of(_earlier_job(folder)))
         raise
 
 
 def _start(
-    request: Request, draft: Draft, folder: OutputFolder, confirm: Callable[[], None]
+    request: Request, draft: Draft, folder: OutputFolder, is_running: Callable[[str], bool]
 ) -> Plan | Manifest:
+    owner = (folder.read_if_there(OWNER) or b"").decode(errors="replace")
+    if owner not in ("", folder.run) and not request.overwrite and is_running(owner):
+        raise folder_in_use(owner, folder.url)
     earlier = _earlier_job(folder)
     if earlier is None or request.overwrite:
         _check_room(draft.plan, earlier, folder)
-        confirm()
-        folder.take_over()
+        folder.take_over(sign())
         folder.remove_uploads(_uploads_of(earlier) - _uploads_of(draft.plan))
         return _begin(draft, earlier, folder)
     is_retry = request.retry and (isinstance(earlier, Plan) or earlier.records.failed > 0)
     _check_same(draft.plan, with_mended_files(earlier, draft.plan) if is_retry else earlier, folder)
     if is_retry:
         retry = plan_retry(earlier, draft.plan, folder)
-        confirm()
-        folder.take_over()
+        folder.take_over(sign())
         return _retry(retry, draft, folder) if retry else _begin(draft, earlier, folder)
-    confirm()
     if isinstance(earlier, Plan):
-        folder.take_over()
+        folder.take_over(sign())
         return _resume(earlier, draft, folder)
     tidy(folder, earlier)
     if folder.has(OWNER):  # The job was stopped as it tidied up.
-        folder.take_over()
-        folder.remove_work()
+        folder.take_over(sign())
+    folder.remove_work()
     return earlier
 
 
@@ -119,7 +119,9 @@ def _resume(earlier: Plan, draft: Draft, folder: OutputFolder) -> Plan:
         stages = tuple(f"{WORK}/{stage}-" for stage in survey.STAGES)
         folder.remove(name for name in folder.work_files() if name.startswith(stages))
         surveyed = survey.shards_to_survey(earlier.shards, spec, kind_of(spec).needs_lines(spec))
-    plan = Plan(**{**dict(earlier), "spec": now.spec, "surveyed": surveyed})
+    plan = Plan(
+        **{**dict(earlier), "spec": now.spec, "surveyed": surveyed, "versions": now.versions}
+    )
     return _store(plan, draft.preparation.content, folder)
 
 

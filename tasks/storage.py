@@ -1,6 +1,7 @@
 """From a path or a URL to its file system."""
 
 import os
+import posixpath
 import re
 from pathlib import Path
 from urllib.parse import unquote
@@ -57,6 +58,24 @@ def confine_folder(folder: Path) -> None:
     confine(folder)
     for path in folder.rglob("*") if os.environ.get("SHARDMILL_ROOT") else ():
         confine(path)
+
+
+def exists(fs: AbstractFileSystem, path: str) -> bool:
+    """fsspec's own takes any error for a no."""
+    try:
+        fs.info(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    return True
+
+
+def listing(fs: AbstractFileSystem, folder: str) -> list[str]:
+    """The names in a folder, if there is one."""
+    try:
+        paths = fs.ls(folder, detail=False)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    return [posixpath.basename(path) for path in {p.rstrip("/") for p in paths} - {folder}]
 
 
 def is_local(fs: AbstractFileSystem) -> bool:

@@ -2,15 +2,15 @@
 
 import json
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, BinaryIO, Generic, Protocol, TypeVar
 
 from shardmill.broker.jobs import Records, Stage
 from shardmill.broker.specs import Spec
-from shardmill.broker.team import Capacity
+from shardmill.broker.status import Capacity
 from shardmill.broker.wording import printable
 from shardmill.tasks import spool
 from shardmill.tasks.corpus.reading import Corpus
@@ -25,12 +25,18 @@ Item = TypeVar("Item", bound=Record | Texts)
 Facts = dict[str, Any]
 
 
-class Observer(Protocol):
+class Trail(Protocol):
+    """Where a unit's earlier workers were lost, and a way to tell where this one is."""
+
+    @property
+    def losses(self) -> Mapping[str, int]: ...
+
+    def at(self, place: str) -> AbstractContextManager[None]: ...
+
+
+class Observer(Trail, Protocol):
     def progress(self, done: int) -> None:
         """The unit has done this much, in its stage's measure. Raises if the unit should stop."""
-
-    def confirm(self) -> None:
-        """Raise unless the unit is this worker's at this moment."""
 
     def notify(self, text: str) -> None:
         """Tell the user something now."""
@@ -49,12 +55,15 @@ class Job:
     plan: Plan
     folder: OutputFolder
     corpus: Corpus
+    #: Shared by the copies that each unit makes, with its own `folder`.
+    _index: list[Index] = field(default_factory=list)
 
-    @cached_property
+    @property
     def index(self) -> Index:
-        if self.plan.surveyed:
-            return self.folder.load(INDEX, Index)
-        return Index(lines_before={}, bad_files={})
+        if not self._index:
+            empty = Index(lines_before={}, bad_files={})
+            self._index.append(self.folder.load(INDEX, Index) if self.plan.surveyed else empty)
+        return self._index[0]
 
     def receipt(self, stage: str, number: int) -> Receipt | None:
         """That of a unit which an earlier attempt has done."""
@@ -88,7 +97,6 @@ class Unit(Generic[SpecT]):
         with self._open_files, listening(self.progress_in_batch):
             facts = step(self)
             if self.stage == self.plan.stages[-1].name and self.plan.replaces:
-                self.observer.confirm()
                 self.folder.remove(name for name in self.plan.replaces if name not in self._files)
         read, failed = self._read, self._failed
         receipt = Receipt(

@@ -1,12 +1,10 @@
-import os
-
 import pytest
 from hypothesis import HealthCheck, settings
 
-from harness import corpora
+from harness import corpora, environment
 from harness.processes import Broker
+from harness.s3 import s3_server
 from shardmill.client import Client, TrainBpe
-from shardmill.tasks.bpe import kernels
 from shardmill.workers.devices import assign
 
 settings.register_profile(
@@ -18,16 +16,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-for name in [name for name in os.environ if name.startswith("SHARDMILL_BROKER_")]:
-    del os.environ[name]  # The tests never touch a developer's own cluster.
-os.environ["SHARDMILL_LEASE_SECONDS"] = "3"
-os.environ["SHARDMILL_SPACY_RELEASES_URL"] = (
-    "http://127.0.0.1:1"  # So models come from conda-forge.
-)
-os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
-os.environ["TOKENIZERS_PARALLELISM"] = "false"
-os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # Several processes with torch share the cores.
-kernels.load(print)
+environment.isolate()
 
 
 @pytest.fixture
@@ -61,6 +50,12 @@ def gpu_cluster(tmp_path_factory):
 def gpu_mill(gpu_cluster):
     with Client(gpu_cluster.address.url) as client:
         yield client
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    with s3_server(tmp_path_factory.mktemp("s3")) as server:
+        yield server
 
 
 @pytest.fixture

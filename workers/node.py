@@ -16,6 +16,7 @@ from shardmill.broker.ledger import SWEEP_SECONDS, Ledger
 from shardmill.broker.questions import RunQuestion
 from shardmill.broker.queues import CONTROL, GROUPS, control_of
 from shardmill.broker.specs import SPECS, parse_spec
+from shardmill.broker.wording import WORKER_NAME
 from shardmill.tasks.kinds import kind_on
 from shardmill.tasks.neural.device import Device
 from shardmill.workers import capacity, responder
@@ -55,7 +56,7 @@ class Node:
     ) -> None:
         """It also keeps the `others` alive, and leaves it to the caller to stop them."""
         self._address, self._pools, self._others = address, pools, others
-        self._ledger = Ledger(address)
+        self._ledger, self._name = Ledger(address), f"{os.getpid()}@{socket.gethostname()}"
         self._processes: list[Forked] = []
         self._stop_requests = 0
 
@@ -74,6 +75,7 @@ class Node:
             self._drain()
 
     def _start(self) -> None:
+        os.environ[WORKER_NAME] = self._name
         # The slots are the parallelism. Threads would only compete with them.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
@@ -103,7 +105,7 @@ class Node:
         for pool in self._pools:
             slots.update(dict.fromkeys(pool.queues, pool.slots))
         with suppress(BrokerError):  # The pools report it, and reconnect.
-            self._ledger.sweep(f"{os.getpid()}@{socket.gethostname()}", slots)
+            self._ledger.sweep(self._name, slots)
 
     def _drain(self) -> None:
         for each in self._processes:

@@ -1,7 +1,7 @@
 """The jobs of the annotate queue, and their rows."""
 
 from collections.abc import Callable
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, JsonValue, model_validator
 
@@ -46,11 +46,6 @@ _NAMES: dict[str, JsonValue] = {"metavar": "A,B"}
 _SPACY = "en_core_web_sm"
 _TOKEN_CLASSIFIER = "dslim/bert-base-NER"
 _SUMMARIZER = "facebook/bart-large-cnn"
-
-
-def _check_is_no_hub_name(spec: WithModel, option: str) -> None:
-    if spec.queue == "annotate" and "/" in spec.model and not spec.paths and spec.model[0] != "/":
-        raise ValueError(f"There is no folder {spec.model}. For a model on the hub, give {option}.")
 
 
 class Sentence(Value):
@@ -173,11 +168,41 @@ class Tag(WithFilters, RecordSpec[TagRow]):
         return optional - self.chosen
 
 
-class Ner(WithTransformer, RecordSpec[NerRow]):
+class WithTwoEngines(WithTransformer):
+    """A job that runs on spaCy, on its first queue, or on a transformer, on its second."""
+
+    #: The field that chooses, its value for a transformer, and the default model then.
+    neural: ClassVar[tuple[str, str, str]]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _model_fits_the_engine(cls, given: Any) -> Any:
+        field, value, model = cls.neural
+        is_neural = isinstance(given, dict) and given.get(field) == value
+        return {"model": model, **given} if is_neural else given
+
+    @model_validator(mode="after")
+    def _spacy_has_no_hub(self) -> Self:
+        is_hub_name = "/" in self.model and not self.paths and self.model[0] != "/"
+        if is_hub_name and self.queue == "annotate":
+            option = f"{self.option(self.neural[0])} {self.neural[1]}"
+            raise ValueError(
+                f"There is no folder {self.model}. For a model on the hub, give {option}."
+            )
+        return self
+
+    @property
+    def queue(self) -> str:
+        field, value, _ = self.neural
+        return self.queues[1 if getattr(self, field) == value else 0]
+
+
+class Ner(WithTwoEngines, RecordSpec[NerRow]):
     """Find the named entities in each record."""
 
     job = "ner"
     queues = ("annotate", "classify")
+    neural = ("engine", "transformers", _TOKEN_CLASSIFIER)
     row = NerRow
 
     engine: Literal["spacy", "transformers"] = Field(
@@ -198,21 +223,6 @@ class Ner(WithTransformer, RecordSpec[NerRow]):
         description='Your own names, as JSONL: {"label": "ORG", "pattern": "Shardmill"}.',
         json_schema_extra={"metavar": "FILE"},
     )
-
-    @model_validator(mode="before")
-    @classmethod
-    def _model_fits_the_engine(cls, given: Any) -> Any:
-        is_neural = isinstance(given, dict) and given.get("engine") == "transformers"
-        return {"model": _TOKEN_CLASSIFIER, **given} if is_neural else given
-
-    @model_validator(mode="after")
-    def _spacy_has_no_hub(self) -> Self:
-        _check_is_no_hub_name(self, "--engine transformers")
-        return self
-
-    @property
-    def queue(self) -> str:
-        return "annotate" if self.engine == "spacy" else "classify"
 
     @property
     def inapplicable(self) -> dict[str, str]:
@@ -252,11 +262,12 @@ class Freq(WithFilters, RowSpec[FreqRow]):
         return set() if self.of == "entities" else {"label"}
 
 
-class Summarize(WithTransformer, RecordSpec[SummarizeRow]):
+class Summarize(WithTwoEngines, RecordSpec[SummarizeRow]):
     """Sum up each record, in its own best sentences or in a model's words."""
 
     job = "summarize"
     queues = ("annotate", "generate")
+    neural = ("method", "abstractive", _SUMMARIZER)
     row = SummarizeRow
 
     method: Literal["extractive", "abstractive"] = Field(
@@ -275,21 +286,6 @@ class Summarize(WithTransformer, RecordSpec[SummarizeRow]):
     )
     max_new_tokens: int = Field(default=142, ge=8, description="The longest abstractive summary.")
     beams: Beams = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _model_fits_the_method(cls, given: Any) -> Any:
-        is_neural = isinstance(given, dict) and given.get("method") == "abstractive"
-        return {"model": _SUMMARIZER, **given} if is_neural else given
-
-    @model_validator(mode="after")
-    def _spacy_has_no_hub(self) -> Self:
-        _check_is_no_hub_name(self, "--method abstractive")
-        return self
-
-    @property
-    def queue(self) -> str:
-        return "annotate" if self.method == "extractive" else "generate"
 
     @property
     def inapplicable(self) -> dict[str, str]:

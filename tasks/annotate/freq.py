@@ -13,11 +13,12 @@ from shardmill.broker.jobs import Stage
 from shardmill.broker.specs import Freq
 from shardmill.tasks.annotate import loading
 from shardmill.tasks.annotate.finding import find_model
+from shardmill.tasks.annotate.kind import SpacyKind
 from shardmill.tasks.annotate.tokens import column_of, kept_tokens
 from shardmill.tasks.corpus.records import Failure, Record
 from shardmill.tasks.corpus.shards import Shard
 from shardmill.tasks.documents import Receipt
-from shardmill.tasks.kinds import Kind, Notify, Preparation, reading_stage, reduce_stage
+from shardmill.tasks.kinds import Notify, Preparation, reading_stage, reduce_stage
 from shardmill.tasks.rows.parts import part_name, part_type_of
 from shardmill.tasks.rows.runner import outcomes
 from shardmill.tasks.unit import Facts, Unit
@@ -32,9 +33,8 @@ _MAX_PARTITIONS = 64
 _FIELDS = {"words": "text", "lemmas": "lemma", "stems": "stem", "entities": "entities"}
 
 
-class FreqKind(Kind[Freq]):
+class FreqKind(SpacyKind[Freq]):
     pace = 120e3
-    libraries = loading.LIBRARIES
 
     def prepare(self, spec: Freq, first_records: Sequence[Record], notify: Notify) -> Preparation:
         model = find_model(spec.model, notify)
@@ -45,7 +45,7 @@ class FreqKind(Kind[Freq]):
     def stages(self, spec: Freq, shards: Sequence[Shard]) -> list[Stage]:
         return [
             reading_stage("count", spec, shards),
-            reduce_stage(spec, shards, _SHARDS_PER_PARTITION, _MAX_PARTITIONS),
+            reduce_stage(spec, min(-(-len(shards) // _SHARDS_PER_PARTITION), _MAX_PARTITIONS)),
             Stage(name="export", queue=spec.queue),
         ]
 
@@ -57,9 +57,6 @@ class FreqKind(Kind[Freq]):
 
     def result(self, receipts: Sequence[Receipt]) -> Facts:
         return receipts[0].facts
-
-    def preload(self) -> None:
-        loading.preload()
 
 
 def _needs(spec: Freq) -> set[str]:
@@ -91,7 +88,7 @@ def _count(unit: Unit[Freq]) -> Facts:
         )
 
     counts, documents = Counter[Term](), Counter[Term]()
-    for outcome in outcomes(unit.items(), terms_by_piece):
+    for outcome in outcomes(unit.items(), terms_by_piece, trail=unit.observer):
         if isinstance(outcome, Failure):
             unit.fail(outcome)
             continue

@@ -16,8 +16,6 @@ from shardmill.tasks.kinds import Notify, Preparation
 if TYPE_CHECKING:
     from shardmill.tasks.annotate.pipeline import Pipeline
 
-LIBRARIES = ("spacy", "nltk")
-
 
 def prepare_model(
     model: Model, needs: Collection[str], notify: Notify, patterns: bytes = b""

@@ -8,6 +8,7 @@ from shardmill.broker.errors import UsageError
 from shardmill.broker.specs import Ner
 from shardmill.tasks.annotate import loading
 from shardmill.tasks.annotate.finding import find_model
+from shardmill.tasks.annotate.kind import SpacyKind
 from shardmill.tasks.annotate.tokens import entities_of
 from shardmill.tasks.kinds import Notify, Preparation
 from shardmill.tasks.rows.kind import RecordKind
@@ -20,9 +21,8 @@ _NEEDED_FOR = {
 }
 
 
-class NerKind(RecordKind[Ner]):
+class NerKind(SpacyKind[Ner], RecordKind[Ner]):
     pace = 120e3
-    libraries = loading.LIBRARIES
 
     def resolve(self, spec: Ner, notify: Notify) -> Preparation:
         patterns = _read_patterns(spec.patterns) if spec.patterns else []
@@ -40,9 +40,6 @@ class NerKind(RecordKind[Ner]):
             {"entities": [entity for piece in pieces for entity in piece]}
             for pieces in pipeline.map([record.text for record in records], extract)
         ]
-
-    def preload(self) -> None:
-        loading.preload()
 
 
 def _needs(patterns: list[dict[str, Any]]) -> set[str]:

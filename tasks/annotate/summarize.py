@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from shardmill.broker.specs import Summarize
 from shardmill.tasks.annotate import loading
 from shardmill.tasks.annotate.finding import find_model
+from shardmill.tasks.annotate.kind import SpacyKind
 from shardmill.tasks.kinds import Notify, Preparation
 from shardmill.tasks.rows.kind import RecordKind
 from shardmill.tasks.rows.runner import Function
@@ -51,9 +52,8 @@ def summary_of(sentences: Sequence[Candidate], spec: Summarize) -> str:
     return " ".join(sentences[place].text for place in sorted(best))
 
 
-class SummarizeKind(RecordKind[Summarize]):
+class SummarizeKind(SpacyKind[Summarize], RecordKind[Summarize]):
     pace = 80e3
-    libraries = loading.LIBRARIES
 
     def resolve(self, spec: Summarize, notify: Notify) -> Preparation:
         return loading.prepare_model(find_model(spec.model, notify), _needs(spec), notify)
@@ -64,9 +64,6 @@ class SummarizeKind(RecordKind[Summarize]):
             {"summary": summary_of([each for piece in pieces for each in piece], spec)}
             for pieces in pipeline.map([record.text for record in records], candidates_of)
         ]
-
-    def preload(self) -> None:
-        loading.preload()
 
 
 def _needs(spec: Summarize) -> set[str]:

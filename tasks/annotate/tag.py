@@ -7,6 +7,7 @@ from shardmill.broker.specs import Tag, Token
 from shardmill.tasks.annotate import loading
 from shardmill.tasks.annotate.conllu import ConlluPart
 from shardmill.tasks.annotate.finding import find_model
+from shardmill.tasks.annotate.kind import SpacyKind
 from shardmill.tasks.annotate.tokens import (
     column_of,
     entities_of,
@@ -24,9 +25,8 @@ if TYPE_CHECKING:
     from spacy.tokens import Doc
 
 
-class TagKind(RecordKind[Tag]):
+class TagKind(SpacyKind[Tag], RecordKind[Tag]):
     pace = 50e3
-    libraries = loading.LIBRARIES
 
     def resolve(self, spec: Tag, notify: Notify) -> Preparation:
         if "wordnet_lemma" in spec.fields:
@@ -59,9 +59,6 @@ class TagKind(RecordKind[Tag]):
 
     def part_type(self, spec: Tag) -> type[Part]:
         return ConlluPart if spec.format == "conllu" else super().part_type(spec)
-
-    def preload(self) -> None:
-        loading.preload()
 
 
 def _needs(spec: Tag) -> set[str]:

@@ -17,7 +17,7 @@ from shardmill.tasks.corpus.records import Record
 from shardmill.tasks.corpus.shards import Shard
 from shardmill.tasks.corpus.source import CutFinder
 from shardmill.tasks.documents import Receipt
-from shardmill.tasks.kinds import Kind, Notify, Preparation, reading_stage
+from shardmill.tasks.kinds import Kind, Notify, Preparation, reading_stage, reduce_stage
 from shardmill.tasks.teams import Team
 from shardmill.tasks.unit import Facts, Job, Unit
 
@@ -62,13 +62,7 @@ class TrainBpeKind(Kind[TrainBpe]):
         partitions = -(-partitions // members) * members
         return [
             reading_stage("count", spec, shards),
-            Stage(
-                name="reduce",
-                queue=spec.queue,
-                units=partitions,
-                measure="partitions",
-                total=partitions,
-            ),
+            reduce_stage(spec, partitions),
             Stage(name="merge", queue=spec.queue, measure="tokens", total=spec.largest_size),
             Stage(name="export", queue=spec.queue),
         ]

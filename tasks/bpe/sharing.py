@@ -8,7 +8,7 @@ import psutil
 from rich.filesize import decimal
 
 from shardmill.broker.errors import JobFailed
-from shardmill.broker.team import Capacity
+from shardmill.broker.status import Capacity
 from shardmill.tasks.bpe.kernels.merge import MAX_CELLS
 
 # A cell and two places in lists; a partition while it is read; a token with its pairs; the rest.

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 from shardmill.broker.errors import JobFailed, UsageError
 from shardmill.broker.questions import is_upload
 from shardmill.broker.specs import COUNTS_FILE, Spec
-from shardmill.broker.wording import printable, some_of
+from shardmill.broker.wording import printable, some_of, this_worker
 from shardmill.tasks.corpus.formats import format_of
 from shardmill.tasks.folder import ERRORS, MANIFEST, OWNER, WORK
-from shardmill.tasks.storage import confine, locate
+from shardmill.tasks.storage import confine, exists, locate
 
 _MARKERS = ("_SUCCESS", "_metadata", "_common_metadata", "__MACOSX")
 _VERSIONS = ("ETag", "etag", "generation", "mtime", "LastModified", "Last-Modified", "created")
@@ -33,9 +33,17 @@ class File:
 
     def check_unchanged(self) -> None:
         fs, path = locate(self.path)
-        if _file(self.path, fs.info(path)) != replace(self, is_counts=False):
+        try:
+            now = _file(self.path, fs.info(path))
+        except (FileNotFoundError, NotADirectoryError):
             raise JobFailed(
-                f"{self.path} changed while the job ran. Start it anew with --overwrite."
+                f"{self.path} is gone, or {this_worker()} cannot see it. "
+                "Once all workers can, run the job again to resume it."
+            ) from None
+        if now != replace(self, is_counts=False):
+            raise JobFailed(
+                f"{self.path} changed while the job ran, or {this_worker()} sees another file "
+                "there. Start the job anew with --overwrite."
             )
 
 
@@ -64,7 +72,9 @@ def list_files(inputs: Iterable[str], output: str | None, spec: Spec) -> Listing
                 "The job's records are no longer in its output folder. Submit them again."
             )
         if not usable and posixpath.basename(url) not in _MARKERS:
-            raise UsageError(f"No file matches {url}. Name files, folders or globs that exist.")
+            raise UsageError(
+                f"No file matches {url}. Name files, folders or globs that {this_worker()} sees."
+            )
         files |= usable
         passed_over |= dict.fromkeys(others)
     # A glob, or the shell, may have picked files out of a job's output folder.
@@ -93,7 +103,7 @@ def _parts_of(url: str) -> list[str] | None:
     """The parts of the job whose output folder this is, or None for any other folder."""
     fs, folder = locate(url)
     confine(f"{url}/{MANIFEST}")
-    if fs.exists(f"{folder}/{OWNER}"):
+    if exists(fs, f"{folder}/{OWNER}"):
         raise UsageError(f"{url} holds the output of a job that is not finished. Finish it first.")
     with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
         manifest = json.loads(fs.cat_file(f"{folder}/{MANIFEST}"))

@@ -45,7 +45,7 @@ class Corpus:
             with fs.open(path) as raw:
                 compression = format_of(file.path)[1]
                 yield Source(raw, file.path, file.size, compression, self.spec, self.find_cut)
-        except BadFile:
+        except (BadFile, OSError):
             file.check_unchanged()  # That would be the better explanation.
             raise
         file.check_unchanged()

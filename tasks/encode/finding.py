@@ -12,11 +12,11 @@ from tokenizers import Tokenizer
 
 from shardmill.broker.errors import UsageError
 from shardmill.broker.specs import END_OF_WORD, Encode
-from shardmill.broker.wording import some_of
+from shardmill.broker.wording import gist_of, some_of
 from shardmill.tasks.encode.classic import as_tokenizer_json
 from shardmill.tasks.folder import MANIFEST, OWNER
 from shardmill.tasks.kinds import Preparation
-from shardmill.tasks.storage import confine, locate
+from shardmill.tasks.storage import confine, exists, locate
 
 #: Gives one of a tokenizer's files by its name, or None.
 Fetch = Callable[[str], bytes | None]
@@ -63,7 +63,7 @@ def _from_storage(url: str) -> Fetch:
     fs, path = locate(url)
     paths = {"tokenizer.json": path} if fs.isfile(path) else {}
     folder = posixpath.dirname(path) if paths else path
-    if fs.exists(f"{folder}/{OWNER}") and not fs.exists(f"{folder}/{MANIFEST}"):
+    if exists(fs, f"{folder}/{OWNER}") and not exists(fs, f"{folder}/{MANIFEST}"):
         raise UsageError(f"The job that trains {url} is not finished. Finish it first.")
     # The files beside a tokenizer under another name may belong to another tokenizer.
     is_alone = paths and posixpath.basename(path) != "tokenizer.json"
@@ -85,7 +85,7 @@ def _from_hub(name: str) -> tuple[Fetch, str]:
     try:
         first = Path(hf_hub_download(name, "tokenizer.json"))
     except (OSError, ValueError, errors.EntryNotFoundError) as error:
-        cause = str(error).strip().partition("\n")[0].partition(" (Request ID")[0].rstrip(".")
+        cause = gist_of(error)
         raise UsageError(
             f"{name} is no file or folder, and the Hub gave no tokenizer.json for it ({cause}). "
             "Check the name. A gated model needs HF_TOKEN on the workers."

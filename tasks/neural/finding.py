@@ -13,6 +13,7 @@ from huggingface_hub.utils.tqdm import disable_progress_bars
 from safetensors import SafetensorError, safe_open
 
 from shardmill.broker.errors import JobFailed, UsageError
+from shardmill.broker.wording import gist_of
 from shardmill.tasks.digests import digest_of
 from shardmill.tasks.kinds import Notify
 from shardmill.tasks.storage import confine_folder
@@ -111,7 +112,7 @@ def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
     except (OSError, ValueError, errors.EntryNotFoundError) as error:
         if getattr(error, "errno", None):
             raise  # The disk's fault.
-        cause = str(error).strip().partition("\n")[0].partition(" (Request ID")[0].rstrip(".")
+        cause = gist_of(error)
         raise UsageError(
             f"{name} is no folder, and the Hub gave no such model ({cause}). Check the name"
             f"{' and the --revision' * bool(revision)}. "

@@ -90,9 +90,8 @@ class RecordKind(Kind[RecordSpecT]):
         reasons: Counter[str] = Counter()
         unit.progress_in_batch(0)
         with self.part_type(unit.spec)(create, unit.spec, plan.settings) as part:
-            for failure in write_rows(
-                outcomes(unit.items(), function, self.batch), part, unit.id_of
-            ):
+            results = outcomes(unit.items(), function, self.batch, unit.observer)
+            for failure in write_rows(results, part, unit.id_of):
                 unit.fail(failure)
                 if unit.number == 0 and not part.rows and unit.spec.max_errors is None:
                     reasons[failure.reason] += 1

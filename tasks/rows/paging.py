@@ -8,8 +8,9 @@ from typing import BinaryIO
 from shardmill.broker.errors import JobFailed
 from shardmill.broker.questions import ErrorsQuestion, Page, RowsQuestion
 from shardmill.tasks.documents import Plan, Receipt
-from shardmill.tasks.finishing import manifest_of, open_job, write_errors
+from shardmill.tasks.finishing import manifest_of, write_errors
 from shardmill.tasks.folder import ERRORS, PLAN, WORK, OutputFolder, work_file
+from shardmill.tasks.opening import open_job
 
 _PAGE_BYTES = 2 << 20
 

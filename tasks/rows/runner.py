@@ -1,4 +1,9 @@
-"""Call a job's function on batches of records, so that each record succeeds or fails alone."""
+"""Call a job's function on batches of records, so that each record succeeds or fails alone.
+
+A record may also take its worker with it: by a crash, a hang, or all the memory. A batch at which
+two workers were lost is tried out record by record, and a record at which two more were lost is
+failed. The others then run as a batch again, so a loss that no record caused changes no result.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -6,8 +11,11 @@ from typing import Any, NamedTuple, TypeVar
 from shardmill.broker.errors import ShardmillError
 from shardmill.broker.specs import RecordSpec
 from shardmill.tasks.corpus.records import MISSING, Failure, Record, field_of
+from shardmill.tasks.failures import may_pass
 from shardmill.tasks.pulse import pulse
 from shardmill.tasks.rows.parts import DoesNotFit, Part
+from shardmill.tasks.unit import Trail
+from shardmill.tasks.watchdog import watchdog
 
 Result = TypeVar("Result")
 
@@ -15,6 +23,13 @@ Result = TypeVar("Result")
 Outcome = dict[str, Any] | Exception
 #: Gives each record's outcome. It may also raise for a record that it cannot take.
 Function = Callable[[Sequence[Record]], Sequence[Outcome]]
+
+_STRIKES = 2
+_DEADLY = (
+    "It ended its worker's process twice, even alone: by a crash, by taking all memory, or by "
+    "making no progress for SHARDMILL_STALL_SECONDS. The worker's log says which."
+)
+_TOO_LARGE = "It does not fit into the worker's memory, even alone."
 
 
 class Batch(NamedTuple):
@@ -47,9 +62,14 @@ def outcomes(
     items: Iterable[Record | Failure],
     function: Callable[[Sequence[Record]], Sequence[Result | Exception]],
     most: Batch = Batch(),  # noqa: B008
+    trail: Trail | None = None,
 ) -> Iterator[tuple[Record, Result] | Failure]:
-    for batch in _batches(items, most):
-        results = iter(_results(function, [item for item in batch if isinstance(item, Record)]))
+    for number, batch in enumerate(_batches(items, most)):
+        records = [item for item in batch if isinstance(item, Record)]
+        if trail and records:
+            results = iter(_traced(function, records, trail, str(number)))
+        else:
+            results = iter(_results(function, records))
         for item in batch:
             if isinstance(item, Failure):
                 yield item
@@ -72,17 +92,40 @@ def _batches(items: Iterable[Record | Failure], most: Batch) -> Iterator[list[Re
     yield batch
 
 
+def _traced(
+    function: Callable[[Sequence[Record]], Sequence[Result | Exception]],
+    records: Sequence[Record],
+    trail: Trail,
+    batch: str,
+) -> Sequence[Result | Exception]:
+    def run(some: Sequence[Record], place: str) -> Sequence[Result | Exception]:
+        with trail.at(place):
+            return _results(function, some)
+
+    losses = trail.losses.get(batch, 0)
+    if losses < _STRIKES:
+        return run(records, batch)
+    places = {f"{batch}.{number}": record for number, record in enumerate(records)}
+    others = {at: record for at, record in places.items() if trail.losses.get(at, 0) < _STRIKES}
+    results = {at: run([record], at)[0] for at, record in others.items()}
+    if losses < 2 * _STRIKES:  # Else they are too much together.
+        results = dict(zip(others, run(list(others.values()), batch), strict=True))
+    return [results.get(at, ValueError(_DEADLY)) for at in places]
+
+
 def _results(
     function: Callable[[Sequence[Record]], Sequence[Result | Exception]], records: Sequence[Record]
 ) -> Sequence[Result | Exception]:
     """If a batch raises, its records are tried one by one."""
     try:
-        return function(records) if records else []
-    except (MemoryError, ShardmillError):
-        raise  # These say more about the machine or the job than about the record.
+        with watchdog().watching():
+            return function(records) if records else []
     except Exception as error:
+        if isinstance(error, ShardmillError) or may_pass(error):
+            raise  # These say more about the job or the storage than about the record.
         if len(records) == 1:
-            return [error]
+            # Its frames would hold on to what may be all the memory.
+            return [ValueError(_TOO_LARGE) if isinstance(error, MemoryError) else error]
     return [result for record in records for result in _results(function, [record])]
 
 

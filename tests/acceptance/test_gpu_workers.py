@@ -9,9 +9,8 @@ from threading import Thread
 import psutil
 import pytest
 import torch
-import transformers
 
-from harness import corpora, english
+from harness import corpora, english, models
 from harness.processes import family_of, shardmill, slots_of, started, until
 from shardmill.broker.app import create_app
 from shardmill.client import Client, JobFailed, Ner, Sentiment, UsageError
@@ -23,13 +22,7 @@ def has_torch(process):
 
 @pytest.fixture(scope="module")
 def tiny(tmp_path_factory):
-    """A folder with a small classifier."""
-    folder = tmp_path_factory.mktemp("tiny")
-    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1}
-    config = transformers.BertConfig(vocab_size=28996, intermediate_size=16, **sizes)
-    transformers.BertForSequenceClassification(config).save_pretrained(folder)
-    transformers.AutoTokenizer.from_pretrained("dslim/bert-base-NER").save_pretrained(folder)
-    return folder
+    return models.tiny_classifier(tmp_path_factory.mktemp("tiny"))
 
 
 @pytest.fixture

@@ -5,22 +5,20 @@ import pytest
 from harness import corpora
 from harness.formats import COMPRESSORS, WRITERS, write
 from harness.processes import shardmill, started
-from harness.s3 import SECRET, s3_server
+from harness.s3 import SECRET
 from shardmill.client import Client, Encode, TrainBpe, UsageError
 
 RECORDS = [{"id": n, "text": text} for n, text in enumerate(corpora.texts(900))]
 
 
 @pytest.fixture(scope="module")
-def s3(tmp_path_factory):
-    with s3_server(tmp_path_factory.mktemp("s3")) as (fs, env):
-        fs.pipe_file("data/in/a.jsonl", WRITERS["jsonl"](RECORDS[:300]))
-        fs.pipe_file(
-            "data/in/b/c.jsonl.zst", COMPRESSORS[".zst"](WRITERS["jsonl"](RECORDS[300:600]))
-        )
-        fs.pipe_file("data/in/d.parquet", WRITERS["parquet"](RECORDS[600:]))
-        fs.pipe_file("data/in/_SUCCESS", b"")
-        yield fs, env
+def s3(s3):
+    fs, env = s3
+    fs.pipe_file("data/in/a.jsonl", WRITERS["jsonl"](RECORDS[:300]))
+    fs.pipe_file("data/in/b/c.jsonl.zst", COMPRESSORS[".zst"](WRITERS["jsonl"](RECORDS[300:600])))
+    fs.pipe_file("data/in/d.parquet", WRITERS["parquet"](RECORDS[600:]))
+    fs.pipe_file("data/in/_SUCCESS", b"")
+    return fs, env
 
 
 def test_the_command_trains_from_s3_to_s3(s3, mill, tmp_path, out):

@@ -3,8 +3,6 @@
 import random
 from functools import cache
 
-import spacy
-
 from shardmill.tasks.annotate.finding import find_model
 
 PEOPLE = ["Barack Obama", "Ada Lovelace", "Mr. Smith", "The committee", "She", "Someone", "Google"]
@@ -33,6 +31,8 @@ def model_folder():
 
 @cache
 def plain_spacy():
+    import spacy
+
     return spacy.load(model_folder())
 
 

@@ -25,3 +25,16 @@ def rows_here(spec, texts):
 
 def without_ids(rows):
     return [row.model_dump(exclude={"id"}) for row in rows]
+
+
+def tiny_classifier(folder):
+    """BERT's architecture, with few and random weights."""
+    import torch
+    import transformers
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1}
+    config = transformers.BertConfig(vocab_size=28996, intermediate_size=16, **sizes)
+    transformers.BertForSequenceClassification(config).save_pretrained(folder)
+    transformers.AutoTokenizer.from_pretrained("dslim/bert-base-NER").save_pretrained(folder)
+    return folder

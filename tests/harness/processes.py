@@ -1,4 +1,5 @@
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -7,6 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
+from redis import RedisError
 
 from shardmill.broker.address import Address
 from shardmill.broker.embedded import server_program
@@ -62,6 +64,17 @@ def until(condition, seconds=90):
     return result
 
 
+def reach(job, units=3):
+    """Wait until so many of its shards are done."""
+
+    def is_there():
+        status = job.status()
+        assert status.state == "running", status.error
+        return status.is_reading and status.stage.units_done >= units
+
+    until(is_there)
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -88,11 +101,20 @@ class Broker:
         settings |= {"requirepass": PASSWORD, "appendonly": "yes", "save": "", **self._settings}
         arguments = [str(part) for name, value in settings.items() for part in (f"--{name}", value)]
         self._server = subprocess.Popen([server_program(), *arguments], stdout=subprocess.DEVNULL)
-        until(lambda: is_listening(self.port))
+        until(self._answers)
+
+    def _answers(self):
+        with suppress(RedisError):  # Also while it loads its data.
+            return self.redis.dbsize() >= 0
+        return False
 
     def kill(self):
         self._server.kill()
         self._server.wait()
+
+    def forget(self):
+        """Remove what a server that was killed has stored."""
+        shutil.rmtree(self._folder / "appendonlydir")
 
     def __enter__(self):
         self.start()

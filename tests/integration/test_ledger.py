@@ -49,7 +49,7 @@ def take(broker):
 def sweep(ledger, broker):
     def sweep():
         time.sleep(0.25)
-        broker.redis.delete("shardmill:swept")
+        broker.redis.delete("shardmill:sweeps")
         ledger.sweep("tests", {"bpe": 2})
 
     return sweep

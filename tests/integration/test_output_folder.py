@@ -21,7 +21,7 @@ def start(corpus, out, confirm=lambda: None, **options):
     job = Request(
         job=SPEC.job, parameters=parameters, inputs=[str(corpus)], output=str(out), **options
     )
-    start_job(job, OutputFolder(str(out), run="earlier"), confirm, print)
+    start_job(job, OutputFolder(str(out), "earlier", confirm=confirm), lambda run: False, print)
 
 
 @pytest.fixture
@@ -124,7 +124,7 @@ def test_a_run_that_was_taken_over_commits_nothing(out):
     with pytest.raises(JobFailed, match="taken over"), stale.create("vocab.json") as file:
         file.write(b"late")
         OutputFolder(str(out), run="fresh").take_over()
-    assert contents(out) == {"_work/owner": b"fresh"}
+    assert contents(out) == {"_work/owner": b"fresh", "_work/.alive": b""}
 
 
 def test_an_old_tokenizer_stays_until_the_new_one_is_ready(train, out):
@@ -162,6 +162,8 @@ def test_a_planner_that_lost_its_lease_touches_nothing(train, corpus, out):
 
 def test_a_run_that_was_taken_over_removes_nothing(corpus, out):
     start(corpus, out)
+    stale = OutputFolder(str(out), run="stale")
+    stale.remove_work()
     with pytest.raises(JobFailed, match="taken over"):
-        OutputFolder(str(out), run="stale").remove_work()
+        stale.remove(["_work/plan.json"])
     assert (out / "_work/plan.json").exists()

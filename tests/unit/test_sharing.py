@@ -2,7 +2,7 @@ from math import inf
 
 import pytest
 
-from shardmill.broker.team import Capacity
+from shardmill.broker.status import Capacity
 from shardmill.client import JobFailed
 from shardmill.tasks.bpe.sharing import team_sizes
 

@@ -45,7 +45,7 @@ def _measure(address: Address) -> dict[str, Mapping[str, int]]:
     """A job's window hides most of its units from Celery's queue, so the ledger counts them."""
     link = BlockingLink(address)
     with closing(link.redis) as redis, address.translating_errors(), redis.pipeline() as pipeline:
-        slots, jobs = read_overview(link.run("job/read", latest=0))
+        _, slots, jobs = read_overview(link.run("job/read", latest=0))
         for queue in BULK_QUEUES:
             pipeline.llen(run_list_of(queue))
         pipeline.hgetall(f"{KEY_PREFIX}totals")

@@ -1,4 +1,5 @@
--- Lease a queued unit. Returns nothing to any further copy of its message.
+-- Lease a queued unit. Returns its stage, its claims so far and its losses, or nothing to any
+-- further copy of its message.
 
 if not is_running() then
   return false
@@ -7,8 +8,11 @@ local place, stage = open_stage()
 if place ~= args.stage then
   return false
 end
+local function lease()
+  return {cjson.encode(stage), redis.call('HINCRBY', units, 'claims:' .. args.number, 1), losses_of(args.number)}
+end
 if holds_lease() then -- The caller did not get our first answer.
-  return cjson.encode(stage)
+  return lease()
 end
 local sent = redis.call('ZSCORE', queued, args.number)
 if not sent then
@@ -22,4 +26,4 @@ if args.by_message then
   redis.call('HSET', served, stage.queue, sent)
 end
 fill_window()
-return cjson.encode(stage)
+return lease()

@@ -8,7 +8,7 @@ end
 local place, stage = open_stage()
 set_progress(args.number, args.done)
 release(args.number)
-redis.call('HDEL', units, 'attempts:' .. args.number)
+redis.call('HDEL', units, 'claims:' .. args.number, 'losses:' .. args.number, 'faults:' .. args.number)
 if args.reused then
   redis.call('HINCRBY', job, 'units_reused:' .. place, 1)
   redis.call('HINCRBY', job, 'reused:' .. place, string.format('%d', args.done))

@@ -8,11 +8,12 @@ local cursor = 'fed:' .. args.stage .. ':' .. args.number
 for number = tonumber(redis.call('HGET', units, cursor) or args.first), args.through do
   enqueue(number)
   redis.call('HSET', units, cursor, number + 1)
-  redis.call('HDEL', units, 'attempts:' .. args.number) -- It gets on, so it is not what kills.
+  redis.call('HDEL', units, 'losses:' .. args.number, 'faults:' .. args.number) -- It gets on.
 end
 if redis.call('ZCARD', queued) >= args.ahead then
   for _, number in ipairs(redis.call('ZRANGE', queued, 0, -1)) do
-    if tonumber(number) >= args.first and tonumber(number) <= args.through then
+    -- A unit that has lost a worker might take its feeder with it.
+    if tonumber(number) >= args.first and tonumber(number) <= args.through and losses_of(number) == '{}' then
       return number
     end
   end

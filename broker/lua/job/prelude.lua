@@ -3,7 +3,7 @@
 -- A unit of the open stage is in one of four states:
 --   pending  its number is `next` or more, or it waits for another unit to feed it
 --   queued   it is in `queued`, scored by when its message was sent
---   leased   it is in `leases`, scored by when its lease ends
+--   leased   it is in `leases`, scored by when its lease ends, or by when it may be tried again
 --   done     none of those
 
 local job = PREFIX .. 'job:' .. id
@@ -60,7 +60,12 @@ end
 
 local function release(number)
   redis.call('ZREM', leases, number)
-  redis.call('HDEL', units, 'holder:' .. number, 'progress:' .. number)
+  redis.call('HDEL', units, 'holder:' .. number, 'progress:' .. number, 'at:' .. number)
+end
+
+-- How often a unit has lost its worker, by where it was then: '' if at no batch or record.
+local function losses_of(number)
+  return redis.call('HGET', units, 'losses:' .. number) or '{}'
 end
 
 local function disband()

@@ -1,6 +1,7 @@
 -- Queue again the units whose worker went silent, or whose message was lost.
 
-local MAX_ATTEMPTS = 5
+-- Losses at a batch or a record lead to the record: see `tasks/rows/runner.py`. Others do not.
+local MOST_UNEXPLAINED, MOST_IN_ALL = 5, 50
 
 if not is_running() then
   redis.call('SREM', running, id)
@@ -8,12 +9,25 @@ if not is_running() then
 end
 local _, stage = open_stage()
 
+-- Returns the unit's losses if they are too many.
+local function count_loss(number)
+  local losses, at = cjson.decode(losses_of(number)), redis.call('HGET', units, 'at:' .. number) or ''
+  losses[at] = (losses[at] or 0) + 1
+  redis.call('HSET', units, 'losses:' .. number, cjson.encode(losses))
+  local in_all = 0
+  for _, count in pairs(losses) do
+    in_all = in_all + count
+  end
+  return ((losses[''] or 0) >= MOST_UNEXPLAINED or in_all >= MOST_IN_ALL) and in_all
+end
+
 for _, number in ipairs(redis.call('ZRANGEBYSCORE', leases, '-inf', now)) do
-  if redis.call('HINCRBY', units, 'attempts:' .. number, 1) >= MAX_ATTEMPTS then
+  local too_many = redis.call('HEXISTS', units, 'holder:' .. number) == 1 and count_loss(number)
+  if too_many then
     redis.call('HSET', job, 'error', string.format(
       'Unit %s of the %s stage lost its worker %d times, perhaps for lack of memory. ' ..
       'Look at the workers\' logs, then run the job again to resume it.',
-      number, stage.name, MAX_ATTEMPTS))
+      number, stage.name, too_many))
     close('failed')
     return false
   end

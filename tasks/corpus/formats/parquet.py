@@ -9,10 +9,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic_core import to_jsonable_python
 
+from shardmill.broker.wording import gist_of
 from shardmill.tasks.corpus import records
 from shardmill.tasks.corpus.columns import match_columns
 from shardmill.tasks.corpus.records import BadFile, Frame, too_large
 from shardmill.tasks.corpus.source import Source
+from shardmill.tasks.failures import is_of_the_machine
 
 _BATCH_BYTES = 2 << 20
 _PLAIN = (str, int, float, type(None))
@@ -46,9 +48,9 @@ def _frames(stream: IO[bytes], source: Source) -> Iterator[Frame]:
         if number != total:
             raise BadFile(source.path, f"holds {number:,} of its {total:,} rows")
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-        if isinstance(error, MemoryError) or getattr(error, "errno", None):
-            raise  # The machine's fault or the storage's, not the file's.
-        cause = str(error).partition("\n")[0].rstrip(". ")
+        if is_of_the_machine(error):
+            raise
+        cause = gist_of(error)
         raise BadFile(source.path, f"is not valid Parquet ({cause})") from error
 
 

@@ -1,10 +1,9 @@
-"""Kill things in the middle of a job, and expect the undisturbed result."""
+"""Kill a local command or its processes, and expect the undisturbed result."""
 
 import re
 import signal
 import subprocess
 import sys
-import time
 from contextlib import contextmanager
 
 import pytest
@@ -12,9 +11,8 @@ import pytest
 from harness import corpora
 from harness.corpora import result_of
 from harness.processes import family_of, is_alive, kill, shardmill, slots_of, started, until
-from shardmill.client import Client, JobFailed, JobNotFound, TrainBpe, WaitTimeout
+from shardmill.client import Client, TrainBpe
 
-SPEC = TrainBpe(vocab_size=8000, shard_size="60kB")
 OPTIONS = ["--vocab-size", 8000, "--shard-size", "60kB"]
 
 
@@ -34,8 +32,8 @@ def reach(out, stage="count"):
 
 
 @contextmanager
-def local_job(corpus, out, stage="count", **options):
-    arguments = ["train-bpe", corpus, "-o", out, "--workers", 2, *OPTIONS]
+def local_job(corpus, out, stage="count", shard_size="60kB", **options):
+    arguments = ["train-bpe", corpus, "-o", out, "--workers", 2, *OPTIONS[:-1], shard_size]
     with started(*arguments, stderr=subprocess.PIPE, **options) as command:
         reach(out, stage)
         yield command
@@ -92,53 +90,6 @@ def test_a_local_job_does_not_hang_when_its_supervisor_is_killed(corpus, out):
         assert command.returncode == 1
 
 
-def test_another_worker_finishes_for_one_that_was_killed(broker, corpus, out, undisturbed):
-    with Client(broker.address.url) as mill:
-        job = mill.submit(SPEC, corpus, output=out)
-        with broker.worker():
-            reach(out)
-        with pytest.raises(WaitTimeout):
-            job.wait(0.2)
-        with broker.worker():
-            job.wait(120)
-    assert result_of(out) == undisturbed
-
-
-def test_a_job_outlives_a_restart_of_the_broker(broker, corpus, out, undisturbed):
-    with broker.worker(), started("train-bpe", corpus, "-o", out, *OPTIONS, env=broker.env) as job:
-        reach(out)
-        broker.kill()
-        assert not (out / "manifest.json").exists()
-        time.sleep(1)
-        broker.start()
-        assert job.wait() == 0
-    assert result_of(out) == undisturbed
-
-
-def test_a_job_resumes_from_its_files_when_the_broker_is_wiped(broker, corpus, out, undisturbed):
-    with broker.worker(), Client(broker.address.url) as mill:
-        job = mill.submit(SPEC, corpus, output=out)
-        reach(out)
-        broker.redis.flushall()
-        with pytest.raises(JobNotFound):
-            job.wait(120)
-        again = mill.submit(SPEC, corpus, output=out)
-        again.wait(120)
-        assert again.status().stages[1].units_reused >= 3
-    assert result_of(out) == undisturbed
-
-
-def test_an_input_that_changes_under_the_job_fails_it(mill, corpus, out, tmp_path):
-    copy = tmp_path / "copy.jsonl"
-    copy.write_bytes(corpus.read_bytes())
-    job = mill.submit(SPEC, copy, output=out)
-    reach(out)
-    with copy.open("ab") as file:
-        file.write(corpora.line("more"))
-    with pytest.raises(JobFailed, match=r"copy\.jsonl changed"):
-        job.wait(120)
-
-
 @pytest.mark.parametrize("last_file", ["_work/merge-0.done", "vocab.json", "manifest.json"])
 def test_a_job_killed_near_its_end_resumes(broker, corpus, out, undisturbed, last_file):
     spec = TrainBpe(vocab_size=8000)
@@ -154,6 +105,15 @@ def test_a_job_killed_near_its_end_resumes(broker, corpus, out, undisturbed, las
         with broker.worker():
             mill.submit(spec, corpus, output=out).wait(120)
     assert result_of(out) == undisturbed
+
+
+def test_a_second_command_on_the_folder_is_refused(corpus, out):
+    with local_job(corpus, out, "count", shard_size="2kB") as first:
+        second = shardmill("train-bpe", corpus, "-o", out, *OPTIONS)
+        assert (second.returncode, "is writing to" in second.stderr) == (2, True), second.stderr
+        receipts = len(list(out.glob("_work/*.done")))
+        until(lambda: len(list(out.glob("_work/*.done"))) > receipts + 5)
+        assert first.poll() is None
 
 
 def test_a_forked_child_does_not_keep_a_killed_hosts_cluster_alive():

@@ -1,0 +1,36 @@
+"""Short seeded runs of what `scripts/faults` does at length, and proof that those can fail."""
+
+import pytest
+
+from harness.storm import faults, jobs
+from harness.storm.run import disturbed, undisturbed
+from harness.storm.stand import Stand
+
+STORMS = {
+    "train-bpe": [faults.kill_client, faults.empty_broker, faults.kill_pools],
+    "train-bpe-team": [faults.kill_worker, faults.restart_broker, faults.freeze_worker],
+    "tag": [faults.kill_slots, faults.kill_all_workers],
+    "sentiment": [faults.kill_slots],
+}
+
+
+@pytest.mark.parametrize("name", STORMS)
+def test_a_disturbed_job_gives_the_undisturbed_result(name, tmp_path):
+    job = jobs.make(name, tmp_path / "job")
+    with Stand(tmp_path, job.queue, workers=1 if name == "sentiment" else 2) as stand:
+        undisturbed(stand, job)
+        struck, _ = disturbed(stand, job, STORMS[name], seed=1)
+        assert len(struck) == len(STORMS[name])
+        assert not stand.stop_workers()
+
+
+@pytest.mark.parametrize(
+    ("flaw", "drawn", "finding"),
+    [("no_resending", [faults.kill_slots] * 2, "stuck"), ("no_atomic_commit", [], "Half-written")],
+)
+def test_the_harness_finds_a_flaw(flaw, drawn, finding, tmp_path):
+    job = jobs.make("encode", tmp_path / "job")
+    with Stand(tmp_path, job.queue, workers=1, flaw=flaw) as stand:
+        undisturbed(stand, job)
+        with pytest.raises(AssertionError, match=finding):
+            disturbed(stand, job, drawn, seed=1, patience=7)

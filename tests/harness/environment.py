@@ -1,0 +1,17 @@
+import os
+
+from shardmill.tasks.bpe import kernels
+
+
+def isolate():
+    """The tests never touch a developer's own cluster, or a cloud."""
+    for name in [name for name in os.environ if name.startswith("SHARDMILL_BROKER_")]:
+        del os.environ[name]
+    os.environ.update(
+        SHARDMILL_LEASE_SECONDS="3",
+        SHARDMILL_SPACY_RELEASES_URL="http://127.0.0.1:1",  # So models come from conda-forge.
+        AWS_EC2_METADATA_DISABLED="true",
+        TOKENIZERS_PARALLELISM="false",
+        OMP_WAIT_POLICY="PASSIVE",  # Several processes with torch share the cores.
+    )
+    kernels.load(print)

@@ -1,0 +1,63 @@
+"""The command, with a flaw put in: `sabotage.py FLAW ARGUMENT...`. Forked processes inherit it."""
+
+import ctypes
+import re
+import resource
+import sys
+from contextlib import contextmanager
+
+
+def no_resending():
+    from shardmill.broker.ledger import Ledger
+
+    run = Ledger._run
+    Ledger._run = lambda self, script, *names, **arguments: (
+        script != "sweep" and run(self, script, *names, **arguments)
+    )
+
+
+def no_atomic_commit():
+    from shardmill.tasks.staging import Staging
+
+    @contextmanager
+    def create(self, path, check):
+        with self.fs.open(path, "wb") as file:
+            yield file
+
+    Staging.create = create
+
+
+def deadly_records():
+    """Some texts do to encode what a record can do to a library."""
+    from shardmill.tasks.encode import encoders
+
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    deeds = {
+        "crash": lambda: ctypes.string_at(0),
+        "hang": lambda: re.match("(a+)+$", "a" * 99 + "b"),  # It holds the GIL.
+        "eat": lambda: bytearray(1 << 60),
+    }
+    encoder_for = encoders.encoder_for
+
+    def flawed(*arguments, **options):
+        encode = encoder_for(*arguments, **options)
+        return lambda text: deeds[text]() if text in deeds else encode(text)
+
+    encoders.encoder_for = flawed
+
+
+def other_messages():
+    from shardmill.broker import jobs
+
+    jobs.MESSAGE_VERSION += 1
+
+
+def no_s3_extra():
+    sys.modules["s3fs"] = None
+
+
+if __name__ == "__main__":
+    from shardmill.cli.main import main
+
+    globals()[sys.argv.pop(1)]()
+    main()

@@ -1,0 +1,73 @@
+"""Run jobs under faults until enough have struck. It stops at the first broken promise."""
+
+import random
+import shutil
+import tempfile
+import time
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from itertools import count
+from pathlib import Path
+
+import click
+
+from harness import environment
+from harness.storm import faults, jobs
+from harness.storm.run import disturbed, undisturbed
+from harness.storm.stand import Stand
+
+_FAULTS_A_RUN = 8
+
+
+@click.command(help=__doc__)
+@click.option("--faults", "wanted", default=500, show_default=True, help="Shared among the jobs.")
+@click.option("--seed", default=0, show_default=True)
+@click.option("--job", "names", type=click.Choice(jobs.NAMES), multiple=True, help="Default: all.")
+@click.option(
+    "--first-run", default=0, show_default=True, help="To go straight to one that failed."
+)
+@click.option("--at-once", default=2, show_default=True, help="Clusters.")
+def main(wanted, seed, names, first_run, at_once):
+    environment.isolate()
+    names, started = names or jobs.NAMES, time.monotonic()
+    with ProcessPoolExecutor(at_once) as pool:
+        share = -(-wanted // len(names))
+        results = [pool.submit(weather, name, seed, first_run, share) for name in names]
+        struck, runs, stills = zip(*(result.result() for result in results), strict=True)
+    total = sum(struck, Counter())
+    for fault, times in sorted(total.items()):
+        print(f"{times:5} {fault}")
+    print(
+        f"{total.total()} faults in {sum(runs)} runs and {time.monotonic() - started:.0f} s. All "
+        f"results equal the undisturbed ones. After a fault, no job stood still for over "
+        f"{max(stills):.0f} s."
+    )
+
+
+def weather(name, seed, first_run, wanted):
+    folder = Path(tempfile.mkdtemp(prefix="faults-"))
+    job, struck, longest = jobs.make(name, folder / "job"), Counter(), 0
+    with Stand(folder, job.queue) as stand:
+        undisturbed(stand, job)
+        choices = [f for f in faults.ALL if stand.disk.is_mounted or f not in faults.OF_THE_DISK]
+        for run in count(first_run):
+            rng = random.Random(f"{seed} {name} {run}")
+            drawn = rng.choices(choices, k=_FAULTS_A_RUN)
+            try:
+                own, still = disturbed(stand, job, drawn, rng.random())
+            except Exception:
+                replay = f"--job {name} --seed {seed} --first-run {run}"
+                print(f"Failed. The logs are in {folder}. Replay it with: {replay}", flush=True)
+                raise
+            struck.update(own)
+            longest = max(longest, still)
+            print(f"{name}, run {run}: {', '.join(own)}", flush=True)
+            if struck.total() >= wanted:
+                break
+        assert not (left := stand.stop_workers()), left
+    shutil.rmtree(folder)
+    return struck, run + 1 - first_run, longest
+
+
+if __name__ == "__main__":
+    main()

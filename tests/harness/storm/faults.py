@@ -1,0 +1,119 @@
+"""Each fault is a function of the stand and a random generator. It ends when the fault is over."""
+
+import signal
+import subprocess
+import time
+from contextlib import contextmanager, suppress
+
+import psutil
+
+from harness.processes import kill
+from harness.storm.stand import LEASE_SECONDS
+
+
+def _descendants(stand, rng, depth):
+    """A worker's processes at this depth below it: 1 for pools, 2 for their slots."""
+    found = stand.family(rng.choice(stand.workers))[:1]
+    with suppress(psutil.NoSuchProcess):
+        for _ in range(depth):
+            found = [child for parent in found for child in parent.children()]
+        return found
+    return []
+
+
+@contextmanager
+def frozen(processes):
+    def send(number):
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                process.send_signal(number)
+
+    send(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        send(signal.SIGCONT)
+
+
+def kill_slots(stand, rng):
+    kill(slots := _descendants(stand, rng, 2))
+    return bool(slots)
+
+
+def kill_pools(stand, rng):
+    kill(pools := _descendants(stand, rng, 1))
+    return bool(pools)
+
+
+def _replace(stand, numbers, victims):
+    for number in numbers:
+        kill(victims(stand.family(stand.workers[number])))
+    for number in numbers:
+        stand.workers[number] = stand.new_worker()
+    return True
+
+
+def kill_supervisor(stand, rng):
+    return _replace(stand, [rng.randrange(len(stand.workers))], lambda family: family[:1])
+
+
+def kill_worker(stand, rng):
+    return _replace(stand, [rng.randrange(len(stand.workers))], list)
+
+
+def kill_all_workers(stand, rng):
+    return _replace(stand, range(len(stand.workers)), list)
+
+
+def kill_client(stand, rng):
+    stand.command.kill()
+    stand.resubmit()
+    return True
+
+
+def freeze_worker(stand, rng):
+    with frozen(stand.family(rng.choice(stand.workers))):
+        time.sleep(LEASE_SECONDS + rng.uniform(1, 2))
+    return True
+
+
+def restart_broker(stand, rng):
+    stand.broker.kill()
+    time.sleep(rng.choice([0, 0, 0.5, 2 * LEASE_SECONDS]))
+    stand.broker.start()
+    return True
+
+
+def empty_broker(stand, rng):
+    stand.broker.kill()
+    stand.broker.forget()
+    stand.broker.start()
+    try:
+        said = stand.command.communicate(timeout=30)[1]
+    except subprocess.TimeoutExpired:
+        if stand.status():  # It was a new client, which had not yet submitted its job.
+            return True
+        raise AssertionError("The client hangs.") from None
+    is_told = "does not know job" in said or "Cannot use the broker" in said
+    assert is_told or "Done in" in said or "finished" in said, said
+    stand.resubmit()
+    return True
+
+
+def fill_disk(stand, rng):
+    with stand.disk.full():
+        time.sleep(rng.uniform(0.1, 1))
+    return True
+
+
+def protect_disk(stand, rng):
+    if stand.status() and stand.status().started:  # A planner would give up at once.
+        with stand.disk.read_only():
+            time.sleep(rng.uniform(0.1, 1))
+        return True
+    return False
+
+
+KILLS = [kill_slots, kill_pools, kill_supervisor, kill_worker, kill_all_workers, kill_client]
+OF_THE_DISK = [fill_disk, protect_disk]
+ALL = [*KILLS, freeze_worker, restart_broker, empty_broker, *OF_THE_DISK]

@@ -1,0 +1,116 @@
+"""One run of a job under faults, and what must hold during it and after it."""
+
+import json
+import random
+import re
+import shutil
+import time
+from contextlib import contextmanager, suppress
+from threading import Event, Thread
+
+from harness.corpora import result_of
+from harness.processes import until
+
+#: What a broker may hold when no job runs: the records of jobs, totals, and Celery's bindings.
+_KEPT = re.compile(r"shardmill:(job:\w+|ended|heard|sent|served|sweeps|totals|_kombu\.binding.*)")
+
+
+def undisturbed(stand, job):
+    """Note what the job gives without faults."""
+    out = stand.disk.folder / "undisturbed"
+    stand.submit(job, out)
+    said = stand.command.communicate(timeout=120)[1]
+    assert stand.command.returncode == 3, said
+    job.expected = result_of(out)
+    job.units = [stage.units for stage in stand.mill.jobs(latest=1)[0].stages]
+    shutil.rmtree(out)
+
+
+def disturbed(stand, job, faults, seed, patience=60):
+    """Strike with each fault in turn, at places that follow from the seed.
+
+    Returns those that struck while the job ran, and the longest time that it then stood still.
+    """
+    rng, out = random.Random(seed), stand.disk.folder / "out"
+    # Every stage gets its share of the faults, however few its units are.
+    weights = [units**0.5 for units in job.units]
+    stages = rng.choices(range(len(weights)), weights, k=len(faults))
+    places = sorted((stage, rng.random()) for stage in stages)
+    stand.submit(job, out)
+    struck, longest = [], 0
+    with _watching_files(out, job.expected):
+        for fault, place in [*zip(faults, places, strict=True), (None, (len(weights), 0))]:
+            longest = max(longest, _follow(stand, place, patience))
+            if fault and stand.status() and fault(stand, random.Random(rng.random())):
+                struck.append(fault.__name__)
+        said = stand.command.communicate()[1]
+    assert stand.command.returncode == 3, said
+    check_output(out, job)
+    check_keys(stand.broker.redis)
+    shutil.rmtree(out)
+    return struck, longest
+
+
+def check_output(out, job):
+    found = result_of(out)
+    assert sorted(path.name for path in out.iterdir()) == sorted([*job.expected, "manifest.json"])
+    assert not (others := [name for name in found if found[name] != job.expected[name]]), others
+    records = json.loads((out / "manifest.json").read_bytes())["records"]
+    failed = found["errors.jsonl"].count(b"\n")
+    assert records == {"read": job.records, "succeeded": job.records - failed, "failed": failed}
+    if parts := [found[name] for name in sorted(found) if name.startswith("part-")]:
+        lines = b"".join(parts).splitlines()
+        ids = [json.loads(line)["id"] for line in lines]
+        assert ids == sorted(set(ids))
+        assert len(ids) == records["succeeded"]
+
+
+def check_keys(redis):
+    def strays():
+        return [key for key in redis.scan_iter() if not _KEPT.fullmatch(key)]
+
+    with suppress(AssertionError):
+        until(lambda: not strays(), seconds=30)  # Surplus messages are still being turned away.
+    assert not strays(), strays()
+
+
+def _follow(stand, place, patience):
+    """Until the job has got on and is at this stage and share, or its command has ended."""
+    first = last = None
+    since, longest = time.monotonic(), 0
+    while stand.command.poll() is None:
+        if status := stand.status():
+            number = status.stages.index(stage := status.stage)
+            now = number, stage.done / max(stage.total, 1) + (stage.state == "running") * 1e-9
+            first = first or now
+            if last is None or now > last:
+                last, since = now, time.monotonic()
+            is_one_step = stage.total == 1 and stage.state == "running"
+            if now > first and (number, 1 if is_one_step else now[1]) >= place:
+                break
+        longest = max(longest, time.monotonic() - since)
+        assert longest < patience, f"The job is stuck: {status}"
+        time.sleep(0.005)
+    return longest
+
+
+@contextmanager
+def _watching_files(out, expected):
+    """A file that can be seen under its name must be whole."""
+    stop, broken = Event(), set()
+
+    def watch():
+        while not stop.wait(0.002):
+            for name, content in expected.items():
+                with suppress(FileNotFoundError):
+                    if (out / name).stat().st_size != len(content):
+                        broken.add(name)
+
+    thread = Thread(target=watch)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+    assert not broken, f"Half-written files could be seen: {sorted(broken)}"
