@@ -2,6 +2,9 @@
 
 import pytest
 
+from harness.corpora import result_of
+from harness.processes import reach
+from shardmill.client import JobNotFound
 from harness.storm import faults, jobs
 from harness.storm.run import disturbed, undisturbed
 from harness.storm.stand import Stand
@@ -34,3 +37,15 @@ def test_the_harness_finds_a_flaw(flaw, drawn, finding, tmp_path):
         undisturbed(stand, job)
         with pytest.raises(AssertionError, match=finding):
             disturbed(stand, job, drawn, seed=1, patience=7)
+
+
+def test_a_broker_that_lost_its_data_costs_no_committed_unit(spec, corpus, expected, tmp_path, out):
+    with Stand(tmp_path, "bpe", workers=1) as stand:
+        reach(job := stand.mill.submit(spec, corpus, output=out))
+        stand.broker.redis.flushall()
+        with pytest.raises(JobNotFound, match="submit the job again"):
+            job.wait(10)
+        parts = {part: part.stat().st_ino for part in sorted(out.glob("part-*"))[:3]}
+        stand.mill.submit(spec, corpus, output=out).wait(60)
+    assert [part.stat().st_ino for part in parts] == list(parts.values())
+    assert result_of(out) == expected

@@ -53,6 +53,8 @@ def weather(name, seed, first_run, wanted):
         for run in count(first_run):
             rng = random.Random(f"{seed} {name} {run}")
             drawn = rng.choices(choices, k=_FAULTS_A_RUN)
+            if run == 0 and name == "encode":
+                drawn[1] = faults.stop_broker_for_a_minute
             try:
                 own, still = disturbed(stand, job, drawn, rng.random())
             except Exception:

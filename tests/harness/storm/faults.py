@@ -84,6 +84,13 @@ def restart_broker(stand, rng):
     return True
 
 
+def stop_broker_for_a_minute(stand, rng):
+    stand.broker.kill()
+    time.sleep(60)
+    stand.broker.start()
+    return True
+
+
 def empty_broker(stand, rng):
     stand.broker.kill()
     stand.broker.forget()
