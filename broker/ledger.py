@@ -140,6 +140,9 @@ class Ledger:
             self._run_as_holder("postpone", lease, fault=text, patience=patience, pause=pause)
         )
 
+    def forgive(self, lease: Lease) -> None:
+        self._run_as_holder("forgive", lease)
+
     def is_turn_to_sign(self, job_id: str) -> bool:
         return bool(self._run("sign", job_id, every=self.lease_ms // 10))
 

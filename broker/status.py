@@ -40,7 +40,8 @@ def read_overview(reply: Sequence[Any]) -> Overview:
         if now - int(when) < SILENCE_SECONDS:
             queue, count, worker = field.split(" ", 2)
             workers.setdefault(worker, {})[queue] = int(count)
-            slots[queue] += int(count)
+    for own in workers.values():
+        slots.update({queue: count for queue, count in own.items() if queue != "memory"})
     jobs = [_job_status(name, _paired(fields), n, slots, now) for name, fields, n in reply[2]]
     return Overview(workers, slots, jobs)
 

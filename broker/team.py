@@ -6,10 +6,11 @@ one leader calls at a time, so two teams never each hold half of the slots. See 
 
 import os
 import time
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
-from shardmill.broker.errors import JobFailed, ShardmillError
+from shardmill.broker.errors import BrokerError, JobFailed, ShardmillError
 from shardmill.broker.ledger import Ledger
 from shardmill.broker.queues import KEY_PREFIX
 
@@ -90,4 +91,5 @@ class Member:
     def leave(self) -> None:
         self._redis.close()
         if self.rank == 0:
-            self._ledger.link.run("job/disband", self._job_id, epoch=self._epoch)
+            with suppress(BrokerError):  # The next call disbands it too.
+                self._ledger.link.run("job/disband", self._job_id, epoch=self._epoch)

@@ -9,7 +9,7 @@ from threading import Lock
 
 from shardmill.broker.errors import BrokerError, JobFailed, Overloaded, ShardmillError
 from shardmill.broker.jobs import PLAN
-from shardmill.broker.ledger import Lease, Ledger
+from shardmill.broker.ledger import SWEEP_SECONDS, Lease, Ledger
 from shardmill.broker.status import Capacity
 from shardmill.broker.team import Member, SlotsTaken, TeamLost
 from shardmill.tasks.failures import as_failure, is_locked_out, may_pass
@@ -76,6 +76,9 @@ class Attempt:
         if self.losses:  # Then it must be exact. Else the next beat is soon enough.
             self.confirm()
 
+    def saved(self) -> None:
+        self.ledger.forgive(self.lease)
+
     def notify(self, text: str) -> None:
         log.info(text)
         self.ledger.notify(self.lease.unit.job, text)
@@ -103,6 +106,10 @@ class Attempt:
         except (SlotsTaken, TeamLost):
             self.confirm()  # The job may have ended.
             raise
+        except BrokerError as error:
+            self.confirm()  # This waits for the broker, and then the workers report again.
+            time.sleep(2 * SWEEP_SECONDS)
+            raise TeamLost from error
         finally:
             member.leave()
 

@@ -53,6 +53,7 @@ def bind(app: Celery, ledger: Ledger) -> None:
             return "left"
         except Exception as error:
             if may_pass(error):  # The leader will miss this member, and call a new team.
+                ledger.notify(job, str(as_failure(error, "A worker of the merge")))
                 return "left"
             member.beat(str(as_failure(error, "A worker of the merge", RESUME)))
             return "failed"

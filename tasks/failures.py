@@ -25,10 +25,10 @@ def may_pass(error: Exception) -> bool:
     return is_cut_off or _code_of(error) in _PASSING
 
 
-def is_of_the_machine(error: Exception) -> bool:
-    """Else a library's OSError is about the content of a file."""
-    has_code = getattr(error, "errno", None) is not None or isinstance(error, PermissionError)
-    return has_code or isinstance(error, MemoryError | FileNotFoundError) or may_pass(error)
+def is_of_the_storage(error: Exception) -> bool:
+    """Libraries also raise a bare OSError, for a file whose content is wrong."""
+    is_specific = _code_of(error) or isinstance(error, PermissionError | FileNotFoundError)
+    return bool(is_specific) or may_pass(error)
 
 
 def is_locked_out(error: Exception) -> bool:

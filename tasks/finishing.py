@@ -1,4 +1,4 @@
-"""A job's last unit: gather the errors, write the manifest and remove the work files."""
+"""A job's last unit: gather the errors, and write the manifest."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -28,7 +28,6 @@ def finish_job(folder: OutputFolder, started: datetime) -> Manifest:
         folder.store(MANIFEST, manifest, indent=2)
     if folder.is_ours():
         tidy(folder, manifest)
-    folder.remove_work()
     return manifest
 
 
@@ -99,7 +98,7 @@ def _close_accounts(job: Job) -> Manifest:
         started=plan.started,
         finished=datetime.now(UTC),
         seconds={name: round(sum(r.seconds for r in stage), 3) for name, stage in receipts.items()},
-        versions=versions_of(kind),
+        versions=plan.versions or versions_of(kind),
         units=units if records.failed and len(plan.stages) == 1 else None,
     )
 

@@ -1,7 +1,7 @@
 """What the machinery needs to know of a kind of job, and where each kind is found."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import import_module
@@ -28,6 +28,8 @@ _MODULES = {
     "qa": {"qa": "neural.qa"},
     "classify": {job: f"neural.{job}" for job in ("ner", "sentiment")},
 }
+
+_EXACT_IN_ANY_VERSION = ("numba", "numpy")
 
 #: Tells the user something now.
 Notify = Callable[[str], None]
@@ -112,6 +114,14 @@ def reduce_stage(spec: Spec, units: int) -> Stage:
 @cache
 def versions_of(kind: Kind[Any]) -> dict[str, str]:
     return {name: version(name) for name in ("shardmill", *kind.libraries)}
+
+
+def other_versions(earlier: Mapping[str, str], kind: Kind[Any]) -> Iterator[tuple[str, str, str]]:
+    """The libraries that may now give other results, each with that version and ours."""
+    for name, own in versions_of(kind).items():
+        then = earlier.get(name, own)
+        if name not in _EXACT_IN_ANY_VERSION and then.split(".")[:2] != own.split(".")[:2]:
+            yield name, then, own
 
 
 def kind_of(spec: Spec) -> Kind[Any]:

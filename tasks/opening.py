@@ -6,12 +6,11 @@ from shardmill.broker.errors import JobFailed
 from shardmill.broker.wording import this_worker
 from shardmill.tasks.documents import Plan
 from shardmill.tasks.folder import OWNER, PLAN, WORK, OutputFolder
-from shardmill.tasks.kinds import kind_of, versions_of
+from shardmill.tasks.kinds import kind_of, other_versions
 from shardmill.tasks.planning import corpus_of
 from shardmill.tasks.unit import Job
 
 _UPGRADE = "Give all workers the same versions, then run the job again."
-_EXACT_IN_ANY_VERSION = ("numba", "numpy")
 
 
 def open_job(folder: OutputFolder) -> Job:
@@ -32,10 +31,7 @@ def open_job(folder: OutputFolder) -> Job:
 
 def check_versions(plan: Plan) -> None:
     """Else one job's parts could come from two versions of a model's code."""
-    for name, own in versions_of(kind_of(plan.parsed_spec)).items():
-        planned = plan.versions.get(name, own)
-        if name not in _EXACT_IN_ANY_VERSION and planned.split(".")[:2] != own.split(".")[:2]:
-            raise JobFailed(
-                f"The job was planned with {name} {planned}, and {this_worker()} has {own}. "
-                f"{_UPGRADE}"
-            )
+    for name, planned, own in other_versions(plan.versions, kind_of(plan.parsed_spec)):
+        raise JobFailed(
+            f"The job was planned with {name} {planned}, and {this_worker()} has {own}. {_UPGRADE}"
+        )

@@ -7,16 +7,19 @@ in the staging folder, which is made before the check:
     remove   stage a bin    ─▶ check ─▶ move each file into the bin
 
 Whoever takes a right away then revokes the entries. A writer whose check came too early to see that
-finds its entry gone, and its move fails. An object store has no moves into a bin, so there a check
-comes before each removal.
+finds its entry gone, and its move fails. An object store has no moves into a bin, so there the
+check is repeated between removals.
 """
 
 import errno
 import os
+import posixpath
 import shutil
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from math import inf
 from pathlib import Path
 from secrets import token_hex
 from typing import BinaryIO
@@ -24,6 +27,8 @@ from typing import BinaryIO
 from fsspec import AbstractFileSystem
 
 from shardmill.tasks.storage import is_local, listing
+
+_CHECK_SECONDS = 0.2
 
 #: Raises unless the writer has its right at this moment.
 Check = Callable[[], None]
@@ -50,15 +55,19 @@ class Staging:
                     os.fsync(file.fileno())
             check()
             if is_local(self.fs):
-                Path(path).parent.mkdir(exist_ok=True)
+                if not self.folder.startswith(f"{posixpath.dirname(path)}/"):
+                    Path(path).parent.mkdir(exist_ok=True)
                 Path(staged).replace(path)
             else:  # There, `mv` would take a name with brackets for a glob.
                 self.fs.cp_file(staged, path)
 
     def remove(self, paths: Iterable[str], check: Check) -> None:
         if not is_local(self.fs):
+            checked = -inf
             for path in paths:
-                check()
+                if time.monotonic() - checked > _CHECK_SECONDS:
+                    check()
+                    checked = time.monotonic()
                 self._discard(path)
             return
         with self._entry(check, self.folder) as staged:
@@ -81,6 +90,7 @@ class Staging:
         except OSError as error:
             if isinstance(error, FileNotFoundError) and staged in str(error):
                 check()
+                self.make_folder()  # It may have gone too.
                 raise OSError(errno.EAGAIN, "A staged file was removed", purpose) from error
             if error.errno in (errno.ENOSPC, errno.EDQUOT) or error.filename == staged:
                 raise OSError(error.errno, error.strerror, purpose) from error

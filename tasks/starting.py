@@ -13,7 +13,7 @@ from shardmill.tasks import survey
 from shardmill.tasks.documents import Manifest, Plan
 from shardmill.tasks.finishing import tidy
 from shardmill.tasks.folder import ERRORS, MANIFEST, MODEL, OWNER, PLAN, REPORT, WORK, OutputFolder
-from shardmill.tasks.kinds import Notify, kind_of
+from shardmill.tasks.kinds import Notify, kind_of, other_versions
 from shardmill.tasks.planning import Draft, draft_plan
 from shardmill.tasks.presence import sign
 from shardmill.tasks.retrying import Retry, plan_retry, with_mended_files
@@ -54,7 +54,8 @@ def _start(
         folder.remove_uploads(_uploads_of(earlier) - _uploads_of(draft.plan))
         return _begin(draft, earlier, folder)
     is_retry = request.retry and (isinstance(earlier, Plan) or earlier.records.failed > 0)
-    _check_same(draft.plan, with_mended_files(earlier, draft.plan) if is_retry else earlier, folder)
+    compared = with_mended_files(earlier, draft.plan) if is_retry else earlier
+    _check_same(draft.plan, compared, folder, goes_on=is_retry or isinstance(earlier, Plan))
     if is_retry:
         retry = plan_retry(earlier, draft.plan, folder)
         folder.take_over(sign())
@@ -171,11 +172,18 @@ def _check_room(plan: Plan, earlier: Plan | Manifest | None, folder: OutputFolde
         )
 
 
-def _check_same(plan: Plan, earlier: Plan | Manifest, folder: OutputFolder) -> None:
+def _check_same(
+    plan: Plan, earlier: Plan | Manifest, folder: OutputFolder, *, goes_on: bool
+) -> None:
     # Skipping is how a job gets past a bad file. Only --limit could then end somewhere else.
     ends_alike = isinstance(earlier, Manifest) or plan.last == earlier.last
     now_skips = plan.parsed_spec.skip_bad_files and ends_alike
     changes = list(plan.changes_since(earlier, ignoring="skip_bad_files" if now_skips else ""))
+    if goes_on:  # Between Shardmill's own versions, the format's decides.
+        others = other_versions(earlier.versions, kind_of(plan.parsed_spec))
+        changes += [
+            f"{name} was {a} and is now {b}" for name, a, b in others if name != "shardmill"
+        ]
     if isinstance(earlier, Manifest):
         present = folder.present(earlier.files)
         changes += [f"{name} is missing" for name in earlier.files if name not in present]

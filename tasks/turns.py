@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from threading import Condition
 
 from shardmill.tasks.pulse import listening
+from shardmill.tasks.watchdog import watchdog
 
 
 class Turns:
@@ -25,8 +26,9 @@ class Turns:
         def give_way(share: float) -> None:
             nonlocal since
             if len(self._line) > 1 and time.monotonic() - since >= seconds:
-                self._leave(me)
-                since = self._queue_up(me)
+                with watchdog().looking_away():
+                    self._leave(me)
+                    since = self._queue_up(me)
 
         try:
             with listening(give_way):

@@ -38,6 +38,9 @@ class Observer(Trail, Protocol):
     def progress(self, done: int) -> None:
         """The unit has done this much, in its stage's measure. Raises if the unit should stop."""
 
+    def saved(self) -> None:
+        """Another attempt would go on from here."""
+
     def notify(self, text: str) -> None:
         """Tell the user something now."""
 

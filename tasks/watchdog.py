@@ -8,12 +8,14 @@ import faulthandler
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from threading import Lock
 
 from shardmill.broker.settings import Settings
 from shardmill.tasks.pulse import listening
 
+_DEPTH = ContextVar("watched", default=0)
 _STDERR = 2  # Celery puts something else in the place of `sys.stderr`.
 
 
@@ -27,11 +29,23 @@ class _Watchdog:
     @contextmanager
     def watching(self) -> Iterator[None]:
         self._count(1)
+        token = _DEPTH.set(_DEPTH.get() + 1)
         try:
             with listening(self._hear):
                 yield
         finally:
+            _DEPTH.reset(token)
             self._count(-1)
+
+    @contextmanager
+    def looking_away(self) -> Iterator[None]:
+        """While this thread waits for another, whose work may not be watched."""
+        own = _DEPTH.get()
+        self._count(-own)
+        try:
+            yield
+        finally:
+            self._count(own)
 
     def _hear(self, share: float) -> None:
         if time.monotonic() - self._wound > self._seconds / 100:

@@ -1,6 +1,6 @@
 """What a leased unit has to do: plan its job, run a step of it, or finish it."""
 
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from functools import lru_cache
 
@@ -26,19 +26,13 @@ def work_on(attempt: Attempt) -> None:
     if lease.is_repeat:
         folder.take_over_unit()
 
-    def show_life() -> None:
-        with suppress(Exception):  # Whatever is wrong, the unit's own work will meet it too.
-            if ledger.is_turn_to_sign(job_id):
-                folder.write(ALIVE, presence.sign())
-
     if lease.stage.name == PLAN:
         _plan(attempt, request, folder)
     elif lease.stage.name == FINISH:
         _finish(attempt, folder)
     else:
         job = replace(job_of(ledger, job_id), folder=folder)
-        show_life()
-        with heartbeat(show_life, ledger.lease_seconds / 10):
+        with _showing_life(ledger, folder):
             _run_step(attempt, job)
 
 
@@ -55,6 +49,16 @@ def _request_of(ledger: Ledger, job_id: str) -> Request:
         raise LeaseLost
     check_version(stored)
     return Request.model_validate_json(stored)
+
+
+def _showing_life(ledger: Ledger, folder: OutputFolder) -> AbstractContextManager[None]:
+    def show() -> None:
+        with suppress(Exception):  # Whatever is wrong, the unit's own work will meet it too.
+            if ledger.is_turn_to_sign(folder.run):
+                folder.write(ALIVE, presence.sign())
+
+    show()
+    return heartbeat(show, ledger.lease_seconds / 10)
 
 
 def _plan(attempt: Attempt, request: Request, folder: OutputFolder) -> None:
@@ -84,7 +88,9 @@ def _finish(attempt: Attempt, folder: OutputFolder) -> None:
     status = attempt.ledger.status(attempt.lease.unit.job)
     if not (status and status.started):
         raise LeaseLost
-    summary = summary_of(finish_job(folder, status.started), folder.url)
+    with _showing_life(attempt.ledger, folder):
+        summary = summary_of(finish_job(folder, status.started), folder.url)
+    folder.remove_work()
     attempt.ledger.complete_job(attempt.lease, status.started, summary)
 
 

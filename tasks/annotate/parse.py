@@ -11,7 +11,9 @@ from typing import Any
 from shardmill.broker.errors import UsageError
 from shardmill.broker.specs import Parse
 from shardmill.broker.wording import some_of
+from shardmill.tasks.corpus.records import Record
 from shardmill.tasks.kinds import Notify, Preparation
+from shardmill.tasks.pulse import pulse
 from shardmill.tasks.rows.kind import RecordKind
 from shardmill.tasks.rows.runner import Function
 from shardmill.tasks.storage import read_text
@@ -51,7 +53,14 @@ class ParseKind(RecordKind[Parse]):
                 raise ValueError("Its tree is too deep to be written.") from None
             return {"trees": found[: spec.max_trees], "has_more": len(found) > spec.max_trees}
 
-        return lambda records: [parse(record.text) for record in records]
+        def parse_all(records: Sequence[Record]) -> list[dict[str, Any]]:
+            rows: list[dict[str, Any]] = []
+            for record in records:
+                pulse(len(rows) / len(records))
+                rows.append(parse(record.text))
+            return rows
+
+        return parse_all
 
     def preload(self) -> None:
         import_module("nltk")

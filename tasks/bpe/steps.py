@@ -104,6 +104,7 @@ def merge(unit: Unit[TrainBpe]) -> Facts:
         unit.progress(vocabulary.size)
         if time.monotonic() - saved >= _CHECKPOINT_SECONDS:
             unit.folder.write(_CHECKPOINT, HISTORY.dump_json(history))
+            unit.observer.saved()
             saved = time.monotonic()
 
     while True:

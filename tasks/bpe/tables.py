@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from shardmill.broker.errors import UsageError
 from shardmill.broker.wording import gist_of, some_of
 from shardmill.tasks.bpe.splitting import Splitting
-from shardmill.tasks.failures import is_of_the_machine
+from shardmill.tasks.failures import is_of_the_storage
 from shardmill.tasks.kinds import Notify
 from shardmill.tasks.storage import locate
 
@@ -107,7 +107,7 @@ def _opened(url: str) -> Iterator[tuple[pq.ParquetFile, list[str]]]:
                 )
             yield table, [names["word"], names["count"]]
     except (pa.ArrowException, OSError) as error:
-        if is_of_the_machine(error):
+        if isinstance(error, MemoryError) or is_of_the_storage(error):
             raise
         cause = gist_of(error)
         raise UsageError(f"{url} is no Parquet table of words and counts ({cause}).") from error

@@ -13,6 +13,7 @@ from shardmill.broker.questions import is_upload
 from shardmill.broker.specs import COUNTS_FILE, Spec
 from shardmill.broker.wording import printable, some_of, this_worker
 from shardmill.tasks.corpus.formats import format_of
+from shardmill.tasks.failures import may_pass
 from shardmill.tasks.folder import ERRORS, MANIFEST, OWNER, WORK
 from shardmill.tasks.storage import confine, exists, locate
 
@@ -161,6 +162,8 @@ class _Walk:
             try:
                 info = self._fs.info(path) if entry.get("islink") else entry
             except OSError as error:
+                if may_pass(error):
+                    raise
                 raise UsageError(f"{url} is a broken link. Repair or remove it.") from error
             if info["type"] == "directory":
                 yield from self._folder(path)

@@ -61,7 +61,7 @@ def _classic(fetch: Fetch) -> bytes | None:
 
 def _from_storage(url: str) -> Fetch:
     fs, path = locate(url)
-    paths = {"tokenizer.json": path} if fs.isfile(path) else {}
+    paths = {"tokenizer.json": path} if exists(fs, path) and fs.info(path)["type"] == "file" else {}
     folder = posixpath.dirname(path) if paths else path
     if exists(fs, f"{folder}/{OWNER}") and not exists(fs, f"{folder}/{MANIFEST}"):
         raise UsageError(f"The job that trains {url} is not finished. Finish it first.")

@@ -13,6 +13,7 @@ import transformers
 from numpy.typing import NDArray
 
 from shardmill.broker.errors import JobFailed, UsageError
+from shardmill.broker.wording import gist_of
 from shardmill.tasks.neural.batches import if_it_fits, in_batches, is_out_of_memory
 from shardmill.tasks.neural.cache import ModelCache
 from shardmill.tasks.neural.device import Device, current_device
@@ -213,7 +214,7 @@ def _read(head: Head, precision: str, files: ModelFiles) -> Model:
     except Exception as error:  # transformers raises all kinds.
         if is_out_of_memory(error):
             raise MemoryError from error
-        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        cause = gist_of(error)
         raise UsageError(f"{files.name} does not load as {head.description} ({cause}).") from error
     if missing := sorted(report["missing_keys"]):  # transformers would fill them at random.
         raise UsageError(

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BytesIO
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Self, cast
 
 import numpy as np
 import soundfile
@@ -86,12 +86,34 @@ def _mixed(channels: Samples) -> Samples:
     return mean if mean @ mean >= loudest @ loudest / 100 else np.ascontiguousarray(loudest)
 
 
+class _Remembering:
+    """libsndfile takes a read that fails for the file's end. This raises the error afterwards."""
+
+    def __init__(self, file: Any) -> None:
+        self._file, self.seek, self.tell = file, file.seek, file.tell
+        self._error: Exception | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._error:
+            raise self._error
+
+    def read(self, size: int) -> bytes:
+        try:
+            return b"" if self._error else bytes(self._file.read(size))
+        except Exception as error:
+            self._error = error
+            return b""
+
+
 @contextmanager
 def _open(audio: Any) -> Iterator[BinaryIO]:
     if isinstance(audio, StoredAudio):
         fs, path = locate(audio.url)
-        with fs.open(path, compression="infer") as file:
-            yield file
+        with fs.open(path, compression="infer") as file, _Remembering(file) as watched:
+            yield cast(BinaryIO, watched)
         return
     try:
         content = _BASE64.validate_json(f'"{audio}"')

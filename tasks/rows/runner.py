@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from shardmill.broker.errors import ShardmillError
 from shardmill.broker.specs import RecordSpec
 from shardmill.tasks.corpus.records import MISSING, Failure, Record, field_of
-from shardmill.tasks.failures import may_pass
+from shardmill.tasks.failures import is_of_the_storage
 from shardmill.tasks.pulse import pulse
 from shardmill.tasks.rows.parts import DoesNotFit, Part
 from shardmill.tasks.unit import Trail
@@ -121,10 +121,10 @@ def _results(
         with watchdog().watching():
             return function(records) if records else []
     except Exception as error:
-        if isinstance(error, ShardmillError) or may_pass(error):
+        if isinstance(error, ShardmillError) or is_of_the_storage(error):
             raise  # These say more about the job or the storage than about the record.
         if len(records) == 1:
-            # Its frames would hold on to what may be all the memory.
+            # A MemoryError's frames would hold on to what took the memory.
             return [ValueError(_TOO_LARGE) if isinstance(error, MemoryError) else error]
     return [result for record in records for result in _results(function, [record])]
 

@@ -15,12 +15,13 @@ def test_lost_work_restarts_within_20_s_under_the_default_lease(spec, corpus, ex
     with Stand(tmp_path, "bpe", workers=1, lease_seconds="") as stand:
         job = stand.mill.submit(spec, corpus, output=tmp_path / "out")
         reach(job)
-        while True:  # Until it is caught with a unit.
+        is_caught = False
+        while not is_caught:
+            reach(job)
             with frozen(slots := slots_of(stand.workers[0])):
-                if job.status().stage.units_running:
+                if is_caught := job.status().stage.units_running > 0:
                     kill(slots)
-                    break
-        job.wait(20)
+        job.wait(20)  # The other units are done long before that lease ends.
     assert result_of(tmp_path / "out") == expected
 
 

@@ -4,10 +4,10 @@ import pytest
 
 from harness.corpora import result_of
 from harness.processes import reach
-from shardmill.client import JobNotFound
 from harness.storm import faults, jobs
 from harness.storm.run import disturbed, undisturbed
 from harness.storm.stand import Stand
+from shardmill.client import JobNotFound
 
 STORMS = {
     "train-bpe": [faults.kill_client, faults.empty_broker, faults.kill_pools],
@@ -23,20 +23,23 @@ def test_a_disturbed_job_gives_the_undisturbed_result(name, tmp_path):
     with Stand(tmp_path, job.queue, workers=1 if name == "sentiment" else 2) as stand:
         undisturbed(stand, job)
         struck, _ = disturbed(stand, job, STORMS[name], seed=1)
-        assert len(struck) == len(STORMS[name])
+        assert len(struck) >= max(len(STORMS[name]) - 1, 1)  # The job may end before the last.
         assert not stand.stop_workers()
 
 
 @pytest.mark.parametrize(
     ("flaw", "drawn", "finding"),
-    [("no_resending", [faults.kill_slots] * 2, "stuck"), ("no_atomic_commit", [], "Half-written")],
+    [
+        ("no_resending", [faults.kill_slots] * 3, "stuck.* units_running=[1-9]"),
+        ("no_atomic_commit", [], "Half-written"),
+    ],
 )
 def test_the_harness_finds_a_flaw(flaw, drawn, finding, tmp_path):
     job = jobs.make("encode", tmp_path / "job")
     with Stand(tmp_path, job.queue, workers=1, flaw=flaw) as stand:
         undisturbed(stand, job)
         with pytest.raises(AssertionError, match=finding):
-            disturbed(stand, job, drawn, seed=1, patience=7)
+            disturbed(stand, job, drawn, seed=1, patience=8 if drawn else 60)
 
 
 def test_a_broker_that_lost_its_data_costs_no_committed_unit(spec, corpus, expected, tmp_path, out):

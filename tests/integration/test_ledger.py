@@ -153,6 +153,18 @@ def test_a_unit_that_kills_every_worker_fails_the_job(ledger, start, take, sweep
     assert "lost its worker 5 times" in status.error
 
 
+def test_losses_at_a_place_are_told_to_the_next_worker_until_it_saves(ledger, start, take, sweep):
+    start(1)
+    for losses in range(6):
+        lease = ledger.claim(take())
+        assert (lease.is_repeat, lease.losses.get("3", 0)) == (losses > 0, losses)
+        ledger.renew(lease, 0, at="3")
+        sweep()
+    ledger.forgive(ledger.claim(take()))
+    sweep()
+    assert ledger.claim(take()).losses == {"": 1}
+
+
 def test_one_job_at_a_time_writes_to_a_folder(ledger, start, take, submit):
     job = start(1)
     assert submit(REQUEST) == job

@@ -149,6 +149,25 @@ def test_an_overwrite_that_was_stopped_resumes(train, corpus, out):
     assert train().result["vocab_size"] == len(json.loads((out / "vocab.json").read_bytes())) == 400
 
 
+def test_a_resume_with_another_library_is_refused(train, corpus, out):
+    start(corpus, out)
+    plan = json.loads((out / "_work/plan.json").read_bytes())
+    plan["versions"] |= {"shardmill": "0.0.1", "numpy": "1.0", "tokenizers": "0.1.0"}
+    (out / "_work/plan.json").write_text(json.dumps(plan))
+    with pytest.raises(UsageError, match=r"but tokenizers was 0\.1\.0 and is now [\d.]+ Choose"):
+        train()
+
+
+def test_a_lost_staging_folder_is_made_again(out):
+    folder = OutputFolder(str(out), run="own")
+    folder.take_over()
+    (out / "_work/.staged").rmdir()
+    with pytest.raises(BlockingIOError):  # Which is retried.
+        folder.write("part", b"")
+    folder.write("part", b"whole")
+    assert (out / "part").read_bytes() == b"whole"
+
+
 def test_a_planner_that_lost_its_lease_touches_nothing(train, corpus, out):
     def lost():
         raise LookupError

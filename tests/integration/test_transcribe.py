@@ -1,3 +1,4 @@
+import errno
 import re
 import shutil
 import subprocess
@@ -9,9 +10,12 @@ import numpy as np
 import pytest
 import soundfile
 import soxr
+from fsspec.implementations.local import LocalFileSystem
 
 from harness.models import WHISPER, without_ids
 from shardmill.client import Transcribe, UsageError
+from shardmill.tasks.corpus.formats.audio import StoredAudio
+from shardmill.tasks.neural.recording import Recording
 
 pytestmark = pytest.mark.skipif(not shutil.which("espeak-ng"), reason="It needs espeak-ng.")
 
@@ -83,3 +87,19 @@ def test_a_long_recording_is_heard_to_its_end_with_its_times(gpu_mill):
 def test_an_unknown_language_is_refused(gpu_mill):
     with pytest.raises(UsageError, match="no language xx"):
         gpu_mill.run(Transcribe(model=WHISPER, language="xx"), [b""])
+
+
+@pytest.mark.parametrize("suffix", ["wav", "flac", "ogg"])
+def test_a_read_that_fails_is_not_the_end_of_the_sound(tmp_path, monkeypatch, suffix):
+    path = tmp_path / f"noise.{suffix}"
+    soundfile.write(path, np.random.default_rng(0).uniform(-0.5, 0.5, 320_000), 16_000)
+
+    class Failing(BytesIO):
+        def read(self, size):
+            if 0.4 < self.tell() / path.stat().st_size < 0.6:
+                raise OSError(errno.EIO, "Input/output error")
+            return super().read(size)
+
+    monkeypatch.setattr(LocalFileSystem, "open", lambda *_, **__: Failing(path.read_bytes()))
+    with pytest.raises(OSError, match="Input/output"):
+        Recording(StoredAudio(str(path))).next_sound(10**6)

@@ -1,7 +1,7 @@
 -- Queue again the units whose worker went silent, or whose message was lost.
 
 -- Losses at a batch or a record lead to the record: see `tasks/rows/runner.py`. Others do not.
-local MOST_UNEXPLAINED, MOST_IN_ALL = 5, 50
+local MOST_UNEXPLAINED, MOST_IN_ALL = 5, 400
 
 if not is_running() then
   redis.call('SREM', running, id)

@@ -163,6 +163,12 @@ _fold = _instruction(_folded_product)
 
 
 @helper
+def put_eight_bytes(target: U8, at: int, value: int) -> None:
+    for byte in range(8):
+        target[np.uint64(at + byte)] = value >> 8 * byte
+
+
+@helper
 def hash_of(first: int, second: int) -> int:
     """Mix two numbers, by folding the halves of a 128-bit product onto each other."""
     return _fold(_fold(first ^ 0x243F6A8885A308D3, second ^ 0x13198A2E03707344), 0x452821E638D01377)

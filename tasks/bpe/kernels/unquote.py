@@ -20,8 +20,8 @@ from shardmill.tasks.bpe.kernels.jit import (
     helper,
     kernel,
     lowest_bit_in,
+    put_eight_bytes,
 )
-from shardmill.tasks.bpe.kernels.words import put_eight_bytes
 
 _OPEN, _CLOSE, _COLON, _COMMA, _QUOTE, _BACKSLASH, _U, _ZERO, _NINE = b'{}:,"\\u09'
 _SPACES = tuple(b" \t\r\n")

@@ -25,6 +25,7 @@ from shardmill.tasks.bpe.kernels.jit import (
     helper,
     kernel,
     prefetch,
+    put_eight_bytes,
 )
 
 _SLOT = np.dtype([("head", np.int64), ("tail", np.int64), ("count", np.int64)])
@@ -160,12 +161,6 @@ def _is_stored_at(arena: U8, offset: int, text: Text, start: int, length: int) -
         if eight_bytes_at(arena, offset + 8 + at) != eight_bytes_at(text, start + at):
             return False
     return eight_bytes_at(arena, offset + length) == eight_bytes_at(text, start + length - 8)
-
-
-@helper
-def put_eight_bytes(target: U8, at: int, value: int) -> None:
-    for byte in range(8):
-        target[np.uint64(at + byte)] = value >> 8 * byte
 
 
 @helper

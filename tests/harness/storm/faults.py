@@ -101,7 +101,8 @@ def empty_broker(stand, rng):
         if stand.status():  # It was a new client, which had not yet submitted its job.
             return True
         raise AssertionError("The client hangs.") from None
-    is_told = "does not know job" in said or "Cannot use the broker" in said
+    # One that was starting may have found no broker at all.
+    is_told = "does not know job" in said or said.startswith("Error: Cannot use the broker")
     assert is_told or "Done in" in said or "finished" in said, said
     stand.resubmit()
     return True
