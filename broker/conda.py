@@ -1,6 +1,7 @@
 """Programs and data from conda-forge, fetched once into the user's cache."""
 
 import asyncio
+import os
 import shutil
 import subprocess
 import sys
@@ -72,3 +73,4 @@ async def _unpack(package: str, folder: Path) -> None:
 if __name__ == "__main__":
     run = {"install": _install, "unpack": _unpack}[sys.argv[1]]
     asyncio.run(run(sys.argv[2], Path(sys.argv[3])))
+    os._exit(0)  # rattler's threads can crash an interpreter that is shutting down.

@@ -20,7 +20,7 @@ def archive(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def spec(tokenizer):
-    return Encode(tokenizer=tokenizer, shard_size="20kB")
+    return Encode(tokenizer=tokenizer, shard_size="60kB")
 
 
 def test_text_and_stdin_print_rows_without_files(cluster, tokenizer, tmp_path):

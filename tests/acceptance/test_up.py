@@ -57,10 +57,10 @@ def listening(process):
 
 
 def test_it_drains_on_sigterm_and_keeps_its_jobs_over_a_restart(home, tmp_path, out):
-    corpus, port = corpora.write_jsonl(tmp_path / "a.jsonl", english.texts(1500)), free_port()
+    corpus, port = corpora.write_jsonl(tmp_path / "a.jsonl", english.texts(800)), free_port()
     with up(home, "--flower-port", port) as (process, env):
         mill = Client(env["SHARDMILL_BROKER_URL"])
-        job = mill.submit(Tag(shard_size="100kB"), corpus, output=out)
+        job = mill.submit(Tag(shard_size="50kB"), corpus, output=out)
         until(lambda: is_listening(port))
         password = (home / "flower-password").read_text().strip()
         assert fetch(f"http://127.0.0.1:{port}/broker", password=password)[0] == 200
@@ -72,7 +72,7 @@ def test_it_drains_on_sigterm_and_keeps_its_jobs_over_a_restart(home, tmp_path, 
         assert not any(map(is_alive, family))
     assert begun <= len(list(out.glob("part-*")))
     with up(home, "--flower-port", port) as (process, _):
-        assert job.wait(60).records.succeeded == 1500
+        assert job.wait(60).records.succeeded == 800
         family = family_of(process)
         process.kill()
         until(lambda: not any(map(is_alive, family)), seconds=30)

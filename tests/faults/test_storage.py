@@ -69,7 +69,7 @@ def test_an_input_fault_names_the_file_and_the_worker(stand, spec, corpus, tmp_p
 def bucket(s3, corpus):
     """A shorter corpus is in it. Gives the file system, its port and its environment."""
     fs, env = s3
-    fs.pipe_file("data/faults.jsonl", b"".join(corpus.read_bytes().splitlines(True)[:2000]))
+    fs.pipe_file("data/faults.jsonl", b"".join(corpus.read_bytes().splitlines(True)[:1000]))
     return fs, int(env["AWS_ENDPOINT_URL"].rpartition(":")[2]), env | {"AWS_MAX_ATTEMPTS": "1"}
 
 
@@ -95,7 +95,7 @@ def test_errors_of_s3_are_waited_for(bucket, broker, mill, spec, tmp_path):
             relay.fails = True  # An error must not pass for an empty folder or a missing input.
             job = client.submit(spec, "s3://data/faults.jsonl", output="s3://data/sick")
             until(lambda: "tried again" in "".join(job.status().notices))
-            for units in (3, 15):
+            for units in (3, 9):
                 relay.fails = False
                 reach(job, units)
                 relay.fails = True

@@ -39,14 +39,13 @@ def test_imports_run_one_way(layer):
     assert {pair for pair in found if pair[1].split(".")[1] not in allowed} <= EXCEPTIONS
 
 
-def test_one_module_binds_the_tasks_to_celery():
-    bound = {
-        path.name
-        for path in (ROOT / "tasks").rglob("*.py")
-        for module in imports_of(path)
-        if module.startswith(("celery", "shardmill.broker.app", "shardmill.broker.ledger"))
-    }
-    assert bound == {"binding.py"}
+def test_the_work_knows_neither_celery_nor_the_ledger():
+    def importers_of(*names):
+        paths = (ROOT / "tasks").rglob("*.py")
+        return {path.name for path in paths if any(m.startswith(names) for m in imports_of(path))}
+
+    assert importers_of("celery", "shardmill.broker.app") == {"binding.py"}
+    assert importers_of("shardmill.broker.ledger") == {"binding.py", "attempt.py", "work.py"}
 
 
 def test_the_command_imports_nothing_from_an_extra():

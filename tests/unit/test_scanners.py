@@ -44,7 +44,10 @@ def assert_agrees(contexts, pretokenizer):
 def test_every_code_point_has_the_class_that_tokenizers_gives_it(pretokenizer):
     # A letter of either case or of none, a number, a space and a sign each cut this differently.
     context = "a{0}.{0}1{0}A" if pretokenizer == "o200k" else "a{0}.{0}1"
-    assert_agrees(list(map(context.format, EVERY_CHARACTER)), pretokenizer)
+    # All scanners share one table, so one of them is enough for the planes without letters.
+    characters = EVERY_CHARACTER if pretokenizer == "gpt2" else EVERY_CHARACTER[:0x33000]
+    characters = characters + EVERY_CHARACTER[0xDF800:0xDFA00]  # Tags and variation selectors.
+    assert_agrees(list(map(context.format, characters)), pretokenizer)
 
 
 @pytest.mark.parametrize("pretokenizer", ["gpt2", "gpt4"])
