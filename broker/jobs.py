@@ -57,7 +57,7 @@ def check_version(message: str) -> None:
 def folder_in_use(job_id: str, output: str) -> UsageError:
     return UsageError(
         f"Another job, {job_id}, is writing to {output}. "
-        "Choose another output folder, or replace that job with --overwrite."
+        "Wait for it, choose another output folder, or replace that job with --overwrite."
     )
 
 

@@ -11,6 +11,8 @@ from shardmill.broker.errors import UsageError
 
 DeviceChoice = Literal["auto", "cpu", "cuda", "mps"]
 
+_MONTH = 30 * 24 * 3600  # Timers and the ledger take no endless time.
+
 
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="SHARDMILL_", env_ignore_empty=True, frozen=True)
@@ -23,11 +25,11 @@ class Settings(BaseSettings):
     #: Where spaCy's official models are fetched from.
     spacy_releases_url: str = "https://github.com/explosion/spacy-models/releases/download"
     #: How long a unit stays with a worker that has gone silent.
-    lease_seconds: float = Field(default=10, ge=1)
+    lease_seconds: float = Field(default=10, ge=1, le=_MONTH)
     #: How long a unit is tried again while its storage fails.
-    retry_seconds: float = Field(default=120, ge=0)
+    retry_seconds: float = Field(default=120, ge=0, le=_MONTH)
     #: How long a model may work on a batch without a sign of progress.
-    stall_seconds: float = Field(default=300, ge=1)
+    stall_seconds: float = Field(default=300, ge=1, le=_MONTH)
     #: The folders or URLs, one a line, outside of which a worker's jobs neither read nor write.
     root: str = ""
     #: Flower's login, for the user "shardmill". Without it, Flower only shows.

@@ -44,7 +44,7 @@ class File:
         if now != replace(self, is_counts=False):
             raise JobFailed(
                 f"{self.path} changed while the job ran, or {this_worker()} sees another file "
-                "there. Start the job anew with --overwrite."
+                "there. Go on with --retry, which reads it anew, or start over with --overwrite."
             )
 
 

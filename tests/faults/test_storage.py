@@ -3,15 +3,16 @@
 import os
 import shutil
 import subprocess
+import sys
 import time
 from contextlib import ExitStack
 
 import pytest
 
-from harness import corpora
+from harness import corpora, sabotage
 from harness.corpora import result_of
 from harness.network import Host, Relay
-from harness.processes import COMMAND, reach, started, until
+from harness.processes import reach, started, until
 from harness.storm.run import check_keys
 from harness.storm.stand import Stand
 from shardmill.client import Client, JobFailed
@@ -112,17 +113,15 @@ def test_hosts_with_wrong_clocks_are_cut_off_and_come_back(bucket, broker, mill,
             hosts = [stack.enter_context(Host(number)) for number in range(2)]
         except (OSError, subprocess.CalledProcessError):
             pytest.skip("Network namespaces need root and iproute2.")
-        if not shutil.which("faketime"):
-            pytest.skip("Wrong clocks need faketime.")
-        for host, offset in zip(hosts, ["+10m", "-10m"], strict=True):  # S3 allows 15.
+        for host, flaw in zip(hosts, ["clock_ahead", "clock_behind"], strict=True):
             storage, queue = (
                 stack.enter_context(Relay(p, host.gateway)) for p in (port, broker.port)
             )
             own = env | broker.env | {"AWS_ENDPOINT_URL": f"http://{storage.place}"}
             own |= {"SHARDMILL_BROKER_URL": f"redis://{queue.place}/0"}
-            own |= {"FAKETIME_DONT_FAKE_MONOTONIC": "1", "no_proxy": host.gateway}
-            worker = [COMMAND, "worker", "--queues", "bpe", "--concurrency", 1]
-            command = [*host.prefix, "faketime", "-m", "-f", offset, *worker]
+            own |= {"no_proxy": host.gateway}
+            worker = ["worker", "--queues", "bpe", "--concurrency", 1]
+            command = [*host.prefix, sys.executable, "-P", sabotage.__file__, flaw, *worker]
             stack.enter_context(started(*command, program="ip", env=own))
         client = stack.enter_context(Client(broker.address.url))
         job = client.submit(spec, "s3://data/faults.jsonl", output="s3://data/cut")

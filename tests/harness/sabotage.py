@@ -4,7 +4,9 @@ import ctypes
 import re
 import resource
 import sys
+import time
 from contextlib import contextmanager
+from datetime import datetime, timedelta
 
 
 def no_resending():
@@ -44,6 +46,28 @@ def deadly_records():
         return lambda text: deeds[text]() if text in deeds else encode(text)
 
     encoders.encoder_for = flawed
+
+
+def _shift_clock(days):
+    """Wherever Shardmill or Celery reads it. S3 would refuse requests that were signed so."""
+    from shardmill.tasks import finishing, planning
+
+    class Shifted(datetime):
+        @classmethod
+        def now(cls, zone):
+            return datetime.now(zone) + timedelta(days)
+
+    true_time = time.time
+    time.time = lambda: true_time() + days * 24 * 3600
+    planning.datetime = finishing.datetime = Shifted
+
+
+def clock_ahead():
+    _shift_clock(400)
+
+
+def clock_behind():
+    _shift_clock(-400)
 
 
 def other_messages():

@@ -3,6 +3,7 @@ from pydantic import ValidationError
 
 from shardmill.broker.address import Address
 from shardmill.broker.app import create_app
+from shardmill.broker.settings import Settings
 from shardmill.client import TrainBpe, UsageError
 from shardmill.workers.capacity import default_slots
 
@@ -54,3 +55,10 @@ def test_a_containers_limits_bound_the_slots(tmp_path, cpu, memory):
     (tmp_path / "cpu.max").write_text(f"{cpu}\n")
     (tmp_path / "memory.max").write_text(f"{memory}\n")
     assert default_slots(tmp_path) == 1
+
+
+@pytest.mark.parametrize("name", ["LEASE", "RETRY", "STALL"])
+def test_an_endless_time_is_refused_by_name(monkeypatch, name):
+    monkeypatch.setenv(f"SHARDMILL_{name}_SECONDS", "inf")
+    with pytest.raises(UsageError, match=f"SHARDMILL_{name}_SECONDS"):
+        Settings.load()
