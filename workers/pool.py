@@ -10,7 +10,7 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 from celery import signals
-from celery.exceptions import SecurityWarning
+from celery.exceptions import CPendingDeprecationWarning, SecurityWarning
 from celery.loaders.app import AppLoader
 from kombu.transport.redis import Channel
 from redis import ConnectionError as RedisConnectionError
@@ -87,6 +87,9 @@ def run_pool(pool: Pool, address: Address, supervisor: int) -> None:
             os.kill(os.getpid(), signal.SIGTERM)
 
     def on_ready(sender: Any, **details: Any) -> None:
+        warnings.simplefilter(
+            "ignore", CPendingDeprecationWarning
+        )  # About a setting that we chose.
         sender.timer.call_repeatedly(1, leave_if_orphaned)
 
     signals.worker_ready.connect(on_ready, weak=False)
@@ -108,7 +111,7 @@ def run_pool(pool: Pool, address: Address, supervisor: int) -> None:
 
 
 def _survive_broker_restarts() -> None:
-    """Make kombu reconnect where it would crash a busy worker with an AttributeError."""
+    """Make kombu reconnect quietly. It would crash a busy worker with an AttributeError."""
     channel: Any = Channel
     connection_parameters = channel._connparams
 
@@ -118,3 +121,5 @@ def _survive_broker_restarts() -> None:
         return connection_parameters(self, asynchronous)
 
     channel._connparams = checked
+    # Else it dumps its messages into a file whenever it cannot put them back. The ledger resends.
+    channel.do_restore = False

@@ -1,9 +1,10 @@
-"""Run jobs under faults until enough have struck. It stops at the first broken promise."""
+"""Run jobs under faults until enough have struck. A job's runs stop at a broken promise."""
 
 import random
 import shutil
 import tempfile
 import time
+import traceback
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from itertools import count
@@ -59,6 +60,7 @@ def weather(name, seed, first_run, wanted):
                 own, still = disturbed(stand, job, drawn, rng.random())
             except Exception:
                 replay = f"--job {name} --seed {seed} --first-run {run}"
+                traceback.print_exc()  # Now, since the other clusters go on.
                 print(f"Failed. The logs are in {folder}. Replay it with: {replay}", flush=True)
                 raise
             struck.update(own)

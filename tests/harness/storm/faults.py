@@ -1,13 +1,12 @@
 """Each fault is a function of the stand and a random generator. It ends when the fault is over."""
 
 import signal
-import subprocess
 import time
 from contextlib import contextmanager, suppress
 
 import psutil
 
-from harness.processes import kill
+from harness.processes import kill, until
 from harness.storm.stand import LEASE_SECONDS
 
 
@@ -95,16 +94,10 @@ def empty_broker(stand, rng):
     stand.broker.kill()
     stand.broker.forget()
     stand.broker.start()
-    try:
-        said = stand.command.communicate(timeout=30)[1]
-    except subprocess.TimeoutExpired:
-        if stand.status():  # It was a new client, which had not yet submitted its job.
-            return True
-        raise AssertionError("The client hangs.") from None
-    # One that was starting may have found no broker at all.
-    is_told = "does not know job" in said or said.startswith("Error: Cannot use the broker")
-    assert is_told or "Done in" in said or "finished" in said, said
-    stand.resubmit()
+    until(lambda: stand.ending() or stand.status(), seconds=30)  # The latter: it had no job yet.
+    if said := stand.ending():
+        assert "does not know job" in said or stand.command.returncode == 3, said
+        stand.resubmit()
     return True
 
 

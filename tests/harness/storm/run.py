@@ -43,8 +43,7 @@ def disturbed(stand, job, faults, seed, patience=60):
             longest = max(longest, _follow(stand, place, patience))
             if fault and stand.status() and fault(stand, random.Random(rng.random())):
                 struck.append(fault.__name__)
-        said = stand.command.communicate()[1]
-    assert stand.command.returncode == 3, said
+    assert stand.command.returncode == 3, stand.ending()
     check_output(out, job)
     check_keys(stand.broker.redis)
     shutil.rmtree(out)
@@ -78,7 +77,7 @@ def _follow(stand, place, patience):
     """Until the job has got on and is at this stage and share, or its command has ended."""
     first = last = None
     since, longest = time.monotonic(), 0
-    while stand.command.poll() is None:
+    while not stand.ending():
         if status := stand.status():
             number = status.stages.index(stage := status.stage)
             now = number, stage.done / max(stage.total, 1) + (stage.state == "running") * 1e-9

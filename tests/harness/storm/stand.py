@@ -46,7 +46,7 @@ class Stand(ExitStack):
         if self._flaw:
             program, arguments = sys.executable, ["-P", sabotage.__file__, self._flaw, *arguments]
         return self.enter_context(
-            started(*arguments, program=program, env=self.env, stderr=self.log)
+            started(*arguments, program=program, env=self.env, stdout=self.log, stderr=self.log)
         )
 
     def family(self, worker):
@@ -60,9 +60,19 @@ class Stand(ExitStack):
         self.resubmit()
 
     def resubmit(self):
+        self._said = None
         self.command = self.enter_context(
             started(*self.arguments, env=self.env, stderr=subprocess.PIPE)
         )
+
+    def ending(self):
+        """What the command said, once it has ended. One that found no broker is run again."""
+        if self.command.poll() is None:
+            return None
+        self._said = self._said or self.command.stderr.read()
+        if self._said.startswith("Error: Cannot use the broker"):  # Before it had a job to follow.
+            return self.resubmit()
+        return self._said
 
     def status(self):
         """That of the running job, if there is one and the broker answers."""
