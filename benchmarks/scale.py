@@ -31,7 +31,8 @@ def main(units: int, jobs: int, slots: int, scratch: str) -> None:
         folder, mill, broker = Path(name), Client(url), Redis.from_url(url)
         (small := folder / "small.jsonl").write_bytes(_LINE * 4)
         mill.submit(TrainBpe(vocab_size=270), small, output=folder / "tokenizer").wait()
-        spec = Encode(tokenizer=str(folder / "tokenizer"), shard_size=len(_LINE))  # type: ignore[arg-type]
+        options = {"tokenizer": folder / "tokenizer", "shard_size": len(_LINE)}
+        spec = Encode.model_validate(options | {"format": "megatron"})  # It needs no survey.
         (large := folder / "large.jsonl").write_bytes(_LINE * units)
         idle = _info(broker)["used_memory"]
 
