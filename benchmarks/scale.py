@@ -48,7 +48,7 @@ def main(units: int, jobs: int, slots: int, scratch: str) -> None:
         rates = [(b[1] - a[1]) / (b[0] - a[0]) for a, b in pairwise(marks)]
         print(", ".join(f"{s.name} {s.units:,} in {s.seconds:.1f} s" for s in status.stages))
         print("Units a second, by fifth of the job:", ", ".join(f"{rate:.0f}" for rate in rates))
-        print(f"The broker's memory grew by at most {(peak - idle) / 1e6:.1f} MB.")
+        print(f"Meanwhile, the broker's memory grew by at most {(peak - idle) / 1e6:.1f} MB.")
         cost = (marks[-1][2] - marks[0][2]) / (marks[-1][1] - marks[0][1])
         print(
             f"A unit takes {cost * 1000:.2f} ms of the broker's one core, so it is full at about "
