@@ -20,7 +20,7 @@ from shardmill.tasks.pulse import listening
 from shardmill.tasks.rows.estimate import measure
 from shardmill.tasks.rows.inline import lane_of
 from shardmill.tasks.rows.paging import page_of_errors, page_of_rows
-from shardmill.tasks.starting import store_upload
+from shardmill.tasks.uploads import store_upload
 
 
 def answer_all(inbox: Inbox, questions: Mapping[str, Question]) -> bool:

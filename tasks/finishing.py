@@ -17,6 +17,7 @@ from shardmill.tasks.folder import ERRORS, MANIFEST, OutputFolder, work_file
 from shardmill.tasks.kinds import kind_of, versions_of
 from shardmill.tasks.opening import open_job
 from shardmill.tasks.unit import Job
+from shardmill.tasks.uploads import uploads_of
 
 _MOST_WARNINGS = 20
 
@@ -34,7 +35,7 @@ def finish_job(folder: OutputFolder, started: datetime) -> Manifest:
 def tidy(folder: OutputFolder, manifest: Manifest) -> None:
     """The records that a client sent stay only while a retry may need them."""
     if not manifest.records.failed:
-        folder.remove_uploads({file.path for file in manifest.inputs}, and_abandoned=True)
+        folder.remove_uploads(uploads_of(manifest), and_abandoned=True)
 
 
 def manifest_of(folder: OutputFolder, started: datetime) -> Manifest | None:

@@ -1,16 +1,40 @@
-"""A worker opens a planned job, unless it could not do that job as the others do."""
+"""Open the job that a folder holds, unless this worker could not do it as the others do."""
 
 from pydantic import ValidationError
 
-from shardmill.broker.errors import JobFailed
-from shardmill.broker.wording import this_worker
-from shardmill.tasks.documents import Plan
-from shardmill.tasks.folder import OWNER, PLAN, WORK, OutputFolder
+from shardmill.broker.errors import JobFailed, UsageError
+from shardmill.broker.wording import some_of, this_worker
+from shardmill.tasks.documents import Manifest, Plan
+from shardmill.tasks.folder import MANIFEST, OWNER, PLAN, WORK, OutputFolder
 from shardmill.tasks.kinds import kind_of, other_versions
 from shardmill.tasks.planning import corpus_of
 from shardmill.tasks.unit import Job
 
+CHOOSE_ANOTHER = "Give a new or an empty folder as the output."
 _UPGRADE = "Give all workers the same versions, then run the job again."
+
+
+def earlier_job(folder: OutputFolder) -> Plan | Manifest | None:
+    """What an earlier run left in the folder. Anything else in it is a reason to refuse."""
+    if folder.is_file():
+        raise UsageError(f"{folder.url} is a file, or lies below one. {CHOOSE_ANOTHER}")
+    try:
+        plan = folder.load(PLAN, Plan) if folder.has(PLAN) else None
+        manifest = folder.load(MANIFEST, Manifest) if folder.has(MANIFEST) else None
+    except ValidationError:
+        raise UsageError(
+            f"{folder.url} holds a manifest or a plan that this version of Shardmill did not "
+            f"write. {CHOOSE_ANOTHER}"
+        ) from None
+    if plan and manifest:
+        return manifest if manifest.started == plan.started else plan
+    if plan or manifest or folder.has(OWNER):
+        return plan or manifest
+    if foreign := [name for name in folder.names() if name != WORK or folder.names(WORK)]:
+        raise UsageError(
+            f"{folder.url} holds something else ({some_of(foreign)}). {CHOOSE_ANOTHER}"
+        )
+    return None
 
 
 def open_job(folder: OutputFolder) -> Job:

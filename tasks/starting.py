@@ -1,25 +1,22 @@
 """A job's first unit: decide between starting, resuming, refusing and doing nothing."""
 
-import re
 from collections.abc import Callable
-
-from pydantic import ValidationError
 
 from shardmill.broker.errors import UsageError
 from shardmill.broker.jobs import Request, folder_in_use
-from shardmill.broker.questions import UPLOADS, UploadQuestion, is_upload
+from shardmill.broker.questions import is_upload
 from shardmill.broker.wording import some_of
 from shardmill.tasks import survey
 from shardmill.tasks.documents import Manifest, Plan
 from shardmill.tasks.finishing import tidy
 from shardmill.tasks.folder import ERRORS, MANIFEST, MODEL, OWNER, PLAN, REPORT, WORK, OutputFolder
 from shardmill.tasks.kinds import Notify, kind_of, other_versions
+from shardmill.tasks.opening import CHOOSE_ANOTHER, earlier_job
 from shardmill.tasks.planning import Draft, draft_plan
 from shardmill.tasks.presence import sign
 from shardmill.tasks.retrying import Retry, plan_retry, with_mended_files
 from shardmill.tasks.storage import real_path
-
-_CHOOSE_ANOTHER = "Give a new or an empty folder as the output."
+from shardmill.tasks.uploads import has_used_up, uploads_of
 
 
 def start_job(
@@ -29,15 +26,15 @@ def start_job(
 
     The folder is not touched until every check has passed. `is_running` tells of another run.
     """
-    earlier = _earlier_job(folder)  # Refuse a wrong folder before a corpus is listed.
+    earlier = earlier_job(folder)  # Refuse a wrong folder before a corpus is listed.
     uploads = {path for path in request.inputs if is_upload(path)}
-    if isinstance(earlier, Manifest) and _has_used_up(earlier, request, uploads, folder):
+    if isinstance(earlier, Manifest) and has_used_up(earlier, request, uploads, folder):
         folder.remove_uploads(uploads)
         return earlier
     try:
         return _start(request, draft_plan(request, notify), folder, is_running)
     except UsageError:
-        folder.remove_uploads(uploads - _uploads_of(_earlier_job(folder)))
+        folder.remove_uploads(uploads - uploads_of(earlier_job(folder)))
         raise
 
 
@@ -47,11 +44,11 @@ def _start(
     owner = (folder.read_if_there(OWNER) or b"").decode(errors="replace")
     if owner not in ("", folder.run) and not request.overwrite and is_running(owner):
         raise folder_in_use(owner, folder.url)
-    earlier = _earlier_job(folder)
+    earlier = earlier_job(folder)
     if earlier is None or request.overwrite:
         _check_room(draft.plan, earlier, folder)
         folder.take_over(sign())
-        folder.remove_uploads(_uploads_of(earlier) - _uploads_of(draft.plan))
+        folder.remove_uploads(uploads_of(earlier) - uploads_of(draft.plan))
         return _begin(draft, earlier, folder)
     is_retry = request.retry and (isinstance(earlier, Plan) or earlier.records.failed > 0)
     compared = with_mended_files(earlier, draft.plan) if is_retry else earlier
@@ -70,36 +67,11 @@ def _start(
     return earlier
 
 
-def _has_used_up(
-    earlier: Manifest, request: Request, uploads: set[str], folder: OutputFolder
-) -> bool:
-    """Whether this very job has finished, and removed records that were sent for the request."""
-    is_same = (
-        uploads == _uploads_of(earlier)
-        and request.spec.parameters == earlier.parsed_spec.parameters
-    )
-    names = [path.removeprefix(f"{folder.url}/") for path in uploads]
-    return is_same and not request.overwrite and len(folder.present(names)) < len(names)
-
-
-def _uploads_of(job: Plan | Manifest | None) -> set[str]:
-    return {file.path for file in job.inputs if is_upload(file.path)} if job else set()
-
-
 def _retry(retry: Retry, draft: Draft, folder: OutputFolder) -> Plan:
     retry.reopen(folder)
     _store(retry.plan, draft.preparation.content, folder)
     folder.remove([MANIFEST] + [REPORT] * folder.has_our_report())
     return retry.plan
-
-
-def store_upload(question: UploadQuestion) -> None:
-    folder = OutputFolder(question.output, run="")
-    if not re.fullmatch(rf"{re.escape(UPLOADS)}/[\w-]+\.jsonl", question.file):
-        raise UsageError(f"{question.file} is no name for records.")
-    if question.file.startswith(f"{UPLOADS}/{0:08}"):
-        _earlier_job(folder)  # Write nothing into a folder that holds something else.
-    folder.store_upload(question.file, question.lines.encode())
 
 
 def _begin(draft: Draft, earlier: Plan | Manifest | None, folder: OutputFolder) -> Plan:
@@ -134,29 +106,6 @@ def _store(plan: Plan, model: bytes, folder: OutputFolder) -> Plan:
     return plan
 
 
-def _earlier_job(folder: OutputFolder) -> Plan | Manifest | None:
-    """What an earlier run left in the folder. Anything else in it is a reason to refuse."""
-    if folder.is_file():
-        raise UsageError(f"{folder.url} is a file, or lies below one. {_CHOOSE_ANOTHER}")
-    try:
-        plan = folder.load(PLAN, Plan) if folder.has(PLAN) else None
-        manifest = folder.load(MANIFEST, Manifest) if folder.has(MANIFEST) else None
-    except ValidationError:
-        raise UsageError(
-            f"{folder.url} holds a manifest or a plan that this version of Shardmill did not "
-            f"write. {_CHOOSE_ANOTHER}"
-        ) from None
-    if plan and manifest:
-        return manifest if manifest.started == plan.started else plan
-    if plan or manifest or folder.has(OWNER):
-        return plan or manifest
-    if foreign := [name for name in folder.names() if name != WORK or folder.names(WORK)]:
-        raise UsageError(
-            f"{folder.url} holds something else ({some_of(foreign)}). {_CHOOSE_ANOTHER}"
-        )
-    return None
-
-
 def _files_of(earlier: Plan | Manifest | None) -> list[str]:
     replaced = earlier.replaces if isinstance(earlier, Plan) else []
     return sorted({*earlier.files, *replaced, ERRORS} - {MANIFEST}) if earlier else []
@@ -165,7 +114,7 @@ def _files_of(earlier: Plan | Manifest | None) -> list[str]:
 def _check_room(plan: Plan, earlier: Plan | Manifest | None, folder: OutputFolder) -> None:
     touched = {f"{folder.url}/{name}" for name in [*plan.files, *_files_of(earlier), MANIFEST]}
     if lost := sorted({*map(real_path, touched)} & {real_path(f.path) for f in plan.inputs}):
-        raise UsageError(f"The job would replace its own input {lost[0]}. {_CHOOSE_ANOTHER}")
+        raise UsageError(f"The job would replace its own input {lost[0]}. {CHOOSE_ANOTHER}")
     if in_the_way := sorted(folder.present(plan.files) - set(_files_of(earlier))):
         raise UsageError(
             f"Shardmill did not write {folder.url}/{in_the_way[0]}. Move it away first."

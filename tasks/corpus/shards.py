@@ -12,6 +12,7 @@ from shardmill.tasks.corpus.formats import format_of
 
 MAX_SHARDS = 1_000_000
 
+_SMALLEST = 1000  # Bytes. Less is a size whose unit was forgotten.
 _SHARDS_WANTED = 32
 # A shard's work, in seconds: worth a task, and cheap to lose.
 _SHORTEST, _LONGEST = 0.02, 4
@@ -54,9 +55,10 @@ def cut(
     fewest = 2 * sum(weights) / MAX_SHARDS
     target = spec.shard_size or max(min(share, pace * _LONGEST), pace * _SHORTEST, fewest, least)
     largest_whole = spec.shard_size or max(min(share, pace * _LONGEST_WHOLE), target)
-    if spec.shard_size and (target < 1000 or target < fewest):
+    if spec.shard_size and target < (smallest := max(_SMALLEST, ceil(fewest))):
         raise UsageError(
-            f"Shards of {target:,} bytes would be too many. Give a --shard-size such as 64MB."
+            f"For this input, a shard must have at least {smallest:,} bytes. "
+            "Give a --shard-size such as 64MB."
         )
 
     shards: list[Shard] = []

@@ -38,6 +38,9 @@ def test_a_slow_job_gets_small_shards():
     assert max(shard.size for shard in shards_of([("a.jsonl", 10**8)], SLOW)) <= 4 * SLOW
 
 
-def test_a_shard_size_without_its_unit_is_refused():
-    with pytest.raises(UsageError, match="64MB"):
-        shards_of([("a.jsonl", 10**7)], shard_size=64)
+@pytest.mark.parametrize(
+    ("size", "shard_size", "least"), [(10**7, 64, "1,000"), (10**12, "1MB", "2,000,001")]
+)
+def test_too_small_a_shard_size_is_refused_with_the_limit(size, shard_size, least):
+    with pytest.raises(UsageError, match=f"at least {least} bytes"):
+        shards_of([("a.jsonl", size)], shard_size=shard_size)
