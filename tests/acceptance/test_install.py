@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from harness.corpora import contents
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -42,8 +44,10 @@ def test_from_a_wheel_and_from_a_git_url(tmp_path, corpus):
     encoded = run(venv / "bin/shardmill", "encode", "--tokenizer=wheel", "--text=a", cwd=tmp_path)
     assert encoded.stdout == '{"id":"-:1","ids":[65]}\n', encoded.stderr
 
+    [package] = venv.glob("lib/*/site-packages/shardmill")
+    of_the_wheel = contents(package)
     pip("uninstall", "-y", "shardmill")
     pip("install", *quick, f"shardmill[bpe] @ git+file://localhost{source}")
-    assert train("git").returncode == 0
-    results = [(tmp_path / out / "tokenizer.json").read_bytes() for out in ("wheel", "git")]
-    assert results[0] == results[1]
+    assert contents(package) == {
+        name: content for name, content in of_the_wheel.items() if "__pycache__" not in name
+    }

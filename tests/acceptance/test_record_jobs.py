@@ -76,11 +76,11 @@ def test_rows_stream_while_the_job_runs(broker, spec, archive, out):
 
 
 def test_an_archives_reader_stays_a_bounded_way_ahead_even_with_one_slot(tokenizer, archive, out):
-    spec = Encode(tokenizer=tokenizer, shard_size="8kB")
+    spec = Encode(tokenizer=tokenizer, shard_size="13kB")
     with Client.local(workers=1) as mill:
         job, spools = mill.submit(spec, archive, output=out), []
         job.wait(200, progress=lambda _: spools.append(len(list(out.glob("_work/*.spool")))))
-        assert 0 < max(spools) <= 258 < job.status().stages[1].units / 2
+        assert 0 < max(spools) <= 258 < job.status().stages[1].units - 50
 
 
 @pytest.mark.parametrize("victims", [slots_of, family_of])

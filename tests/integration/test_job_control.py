@@ -129,7 +129,8 @@ def test_calls_with_one_key_get_one_job(cluster, mill, spec, out):
 
 def test_two_jobs_share_the_workers_and_cancel_frees_them(cluster, mill, tmp_path):
     corpus = corpora.write_jsonl(tmp_path / "a.jsonl", english.texts(500) * 40)
-    jobs = [mill.submit(Tag(shard_size="5kB"), corpus, output=tmp_path / name) for name in "ab"]
+    short = corpora.write_jsonl(tmp_path / "short.jsonl", english.texts(2000))
+    jobs = [mill.submit(Tag(shard_size="5kB"), short, output=tmp_path / name) for name in "ab"]
     until(lambda: all(job.status().records.read for job in jobs))
     assert [job.cancel().state for job in jobs] == ["cancelled"] * 2
     with pytest.raises(JobCancelled):

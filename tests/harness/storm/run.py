@@ -1,6 +1,7 @@
 """One run of a job under faults, and what must hold during it and after it."""
 
 import json
+import os
 import random
 import re
 import shutil
@@ -89,7 +90,7 @@ def _follow(stand, place, patience):
                 break
         longest = max(longest, time.monotonic() - since)
         assert longest < patience, f"The job is stuck: {status}"
-        time.sleep(0.005)
+        time.sleep(0.01)
     return longest
 
 
@@ -100,10 +101,10 @@ def _watching_files(out, expected):
 
     def watch():
         while not stop.wait(0.002):
-            for name, content in expected.items():
-                with suppress(FileNotFoundError):
-                    if (out / name).stat().st_size != len(content):
-                        broken.add(name)
+            with suppress(FileNotFoundError), os.scandir(out) as files:
+                for file in files:
+                    if file.name in expected and file.stat().st_size != len(expected[file.name]):
+                        broken.add(file.name)
 
     thread = Thread(target=watch)
     thread.start()
