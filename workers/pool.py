@@ -87,9 +87,8 @@ def run_pool(pool: Pool, address: Address, supervisor: int) -> None:
             os.kill(os.getpid(), signal.SIGTERM)
 
     def on_ready(sender: Any, **details: Any) -> None:
-        warnings.simplefilter(
-            "ignore", CPendingDeprecationWarning
-        )  # About a setting that we chose.
+        # It is about a setting that we chose.
+        warnings.simplefilter("ignore", CPendingDeprecationWarning)
         sender.timer.call_repeatedly(1, leave_if_orphaned)
 
     signals.worker_ready.connect(on_ready, weak=False)

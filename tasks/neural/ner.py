@@ -23,9 +23,8 @@ if TYPE_CHECKING:
     from shardmill.tasks.neural.model import Model
 
 _WINDOW = 128  # For an overlong sentence. Such models miss many entities in a full window.
-_JOINED = re.compile(
-    r"(?<=\b[A-Z])['’][A-Z]|(?<=\b[A-Z]['’])[A-Z]"
-)  # What follows the O of O'Brien.
+#: What follows the O of O'Brien.
+_JOINED = re.compile(r"(?<=\b[A-Z])['’][A-Z]|(?<=\b[A-Z]['’])[A-Z]")
 _OPENS_NOTHING = set(".,;:!?-–—)]}")
 
 Labels = NDArray[np.intp]

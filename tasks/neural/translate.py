@@ -22,9 +22,8 @@ if TYPE_CHECKING:
 _WINDOW, _LONGEST = 128, 384
 #: T5 lacks two letters of German. Few words start with them, and what follows tells which it is.
 _LETTERS = {"de": {"Ä": "nd|ng|h|r[agmz]|u|lt|g|th|q|m|p|sth", "Ö": "l(?!t)|ff|k|st[el]|rt|d"}}
-_EMOJI = re.compile(
-    "[\U0001f000-\U0001faff\u2600-\u27bf\ufe0f\u200d]+"
-)  # They can follow a sentence.
+#: They can follow a sentence.
+_EMOJI = re.compile("[\U0001f000-\U0001faff\u2600-\u27bf\ufe0f\u200d]+")
 _BULLET = re.compile(r"(?:(?:[-*•–#]+|\d{1,3}[.)])[ \t]+)?")
 
 
