@@ -61,7 +61,7 @@ class AsyncJob(Generic[RowT]):
     async def errors(self) -> AsyncIterator[FailedRecord]:
         """Wait for the job to end, and list its failed records in input order.
 
-        Of a job that stopped, those up to its first unfinished shard.
+        Of a job that stopped, those of its finished shards.
         """
         polling = _Polling(self, None)
         while (status := await polling.status()).state == "running":

@@ -1,19 +1,14 @@
 """A job's last unit: gather the errors, and write the manifest."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import BinaryIO
-
-from pydantic_core import from_json, to_json
 
 from shardmill.broker.errors import JobFailed
 from shardmill.broker.jobs import Records, Summary
 from shardmill.broker.wording import some_of
-from shardmill.tasks.corpus.records import id_from
-from shardmill.tasks.documents import Fingerprint, Manifest, Receipt, Units
-from shardmill.tasks.folder import ERRORS, MANIFEST, OutputFolder, work_file
+from shardmill.tasks.documents import Fingerprint, Manifest, Units
+from shardmill.tasks.failed_records import write_errors
+from shardmill.tasks.folder import ERRORS, MANIFEST, OutputFolder
 from shardmill.tasks.kinds import kind_of, versions_of
 from shardmill.tasks.opening import open_job
 from shardmill.tasks.unit import Job
@@ -64,12 +59,6 @@ def summary_of(manifest: Manifest, output: str, *, already_finished: bool = Fals
     )
 
 
-def write_errors(job: Job, receipts: Iterable[Receipt], file: BinaryIO) -> None:
-    """The failures of the first shards, for as many as there are receipts."""
-    for row in _errors(job, receipts):
-        file.write(to_json(row, inf_nan_mode="null") + b"\n")
-
-
 def _close_accounts(job: Job) -> Manifest:
     plan, kind = job.plan, kind_of(job.plan.parsed_spec)
     receipts = {stage.name: list(job.receipts_of(stage)) for stage in plan.stages}
@@ -83,7 +72,7 @@ def _close_accounts(job: Job) -> Manifest:
     # A run without --skip-bad-files may have written parts for a file that is now skipped.
     job.folder.remove(present & set(plan.files) - set(files))
     with job.folder.create(ERRORS) as file:
-        write_errors(job, reading, file)
+        write_errors(job, dict(enumerate(reading)), file)
     warnings = [
         text for stage in receipts.values() for receipt in stage for text in receipt.warnings
     ]
@@ -102,16 +91,3 @@ def _close_accounts(job: Job) -> Manifest:
         versions=plan.versions or versions_of(kind),
         units=units if records.failed and len(plan.stages) == 1 else None,
     )
-
-
-def _errors(job: Job, receipts: Iterable[Receipt]) -> Iterator[dict[str, object]]:
-    """A range numbers its lines from its own start. Only now are the lines before it known."""
-    plan, lines_read = job.plan, Counter[int]()
-    for number, receipt in enumerate(receipts):
-        if receipt.records.failed:
-            with job.folder.open(work_file(plan.stages[0].name, number, "failures")) as failures:
-                for file, line, reason, own_id in map(from_json, failures):
-                    source, line = plan.inputs[file].path, line and lines_read[file] + line
-                    record_id = id_from(own_id, source, line)
-                    yield {"id": record_id, "source": source, "line": line, "error": reason}
-        lines_read[plan.shards[number].file] += receipt.lines

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from shardmill.broker.jobs import Stage, control_stage
 from shardmill.broker.specs import Spec
 from shardmill.tasks.corpus.formats.jsonl import count_lines
+from shardmill.tasks.corpus.reading import Corpus
 from shardmill.tasks.corpus.records import BadFile
 from shardmill.tasks.corpus.shards import Shard
 from shardmill.tasks.documents import Index, Plan
@@ -42,18 +43,24 @@ def run(unit: Unit[Spec]) -> Facts:
     return _survey(unit) if unit.stage == "survey" else _index(unit)
 
 
+def lines_in(shard: Shard, corpus: Corpus) -> int:
+    """Only those of a range count, since any other shard knows its lines' numbers."""
+    if shard.how != "range":
+        return 0
+    with corpus.open(shard.file) as source:
+        return count_lines(source, shard.start, shard.end)
+
+
 def _survey(unit: Unit[Spec]) -> Facts:
     shard, corpus = unit.plan.shards[unit.plan.surveyed[unit.number]], unit.job.corpus
-    bad_files, lines = [], 0
+    bad_files = []
     if unit.spec.skip_bad_files and shard.start == 0:
         for file in range(shard.file, shard.file + shard.files):
             try:
                 corpus.check(file, lambda: unit.progress(0))
             except BadFile as bad:
                 bad_files.append([file, bad.problem])
-    if shard.how == "range" and not bad_files:
-        with corpus.open(shard.file) as source:
-            lines = count_lines(source, shard.start, shard.end)
+    lines = 0 if bad_files else lines_in(shard, corpus)
     unit.progress(1)
     return {"lines": lines, "bad_files": bad_files}
 

@@ -1,14 +1,15 @@
 """Hand a job's rows or errors to its client, a page at a time and while the job still runs."""
 
 from bisect import bisect_left
+from contextlib import suppress
 from datetime import datetime
-from itertools import takewhile
 from typing import BinaryIO
 
 from shardmill.broker.errors import JobFailed
 from shardmill.broker.questions import ErrorsQuestion, Page, RowsQuestion
 from shardmill.tasks.documents import Plan, Receipt
-from shardmill.tasks.finishing import manifest_of, write_errors
+from shardmill.tasks.failed_records import write_errors
+from shardmill.tasks.finishing import manifest_of
 from shardmill.tasks.folder import ERRORS, PLAN, WORK, OutputFolder, work_file
 from shardmill.tasks.opening import open_job
 
@@ -57,12 +58,14 @@ def page_of_errors(question: ErrorsQuestion) -> Page:
 
 
 def _gather_errors_so_far(folder: OutputFolder, name: str) -> None:
-    """Those of a job that failed: up to its first shard that is not done."""
+    """Those of a job that stopped, from the shards that are done."""
     job = open_job(folder)
     stage = job.plan.stages[0]
-    names = takewhile(folder.has, (work_file(stage.name, n, "done") for n in range(stage.units)))
-    with folder.create(name) as file:
-        write_errors(job, (folder.load(n, Receipt) for n in names), file)
+    numbers = {work_file(stage.name, number, "done"): number for number in range(stage.units)}
+    receipts = {numbers[each]: folder.load(each, Receipt) for each in folder.present(numbers)}
+    # They end at an unfinished range of a file that has changed: its lines cannot be counted.
+    with folder.create(name) as file, suppress(JobFailed):
+        write_errors(job, receipts, file)
 
 
 def _lines_from(file: BinaryIO, offset: int) -> tuple[bytes, bool, int]:

@@ -208,10 +208,20 @@ class TestTooManyErrors:
         job = encode(self.source(tmp_path, 5))
         with pytest.raises(JobFailed, match=r'over 1%.* no field "text".*--max-errors'):
             job.wait(60)
-        assert next(job.errors()).line == 2
         again = encode(tmp_path / "a.jsonl", max_errors=300)
         assert again.wait(60).records.failed == 300
         assert again.status().stages[-2].units_reused
+
+    def test_a_stopped_job_lists_those_after_an_unfinished_shard(self, encode, tmp_path, out):
+        job = encode(source := self.source(tmp_path, 5))
+        with pytest.raises(JobFailed):
+            job.wait(60)
+        (out / "_work/encode-0.done").unlink(missing_ok=True)
+        lines = {failure.line: int(failure.id) + 1 for failure in job.errors()}
+        assert list(lines) == sorted(lines.values())
+        assert min(lines) > 2
+        source.unlink()
+        assert not list(job.errors())
 
     def test_a_stated_limit_is_exact(self, encode, tmp_path):
         with pytest.raises(JobFailed, match="more than --max-errors"):
