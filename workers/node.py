@@ -21,7 +21,7 @@ from shardmill.tasks.kinds import kind_on
 from shardmill.tasks.neural.device import Device
 from shardmill.workers import capacity, responder
 from shardmill.workers.pool import Pool, run_pool
-from shardmill.workers.supervision import Forked, Supervised
+from shardmill.workers.supervision import STOP_SIGNALS, Forked, Supervised
 
 _SLOTS_PER_RESPONDER = 4  # Each holds models of its own.
 _CONTROL_SLOTS = 2  # So that one long plan holds up no other, and no page of rows.
@@ -62,7 +62,7 @@ class Node:
 
     def run(self) -> None:
         """Serve until SIGTERM or SIGINT. Running work may then end, unless a second one comes."""
-        for stop in (signal.SIGINT, signal.SIGTERM):
+        for stop in STOP_SIGNALS:
             signal.signal(stop, self._stop)
         try:
             self._start()

@@ -71,8 +71,6 @@ def _address() -> Address:
 
 def run_pool(pool: Pool, address: Address, supervisor: int) -> None:
     """Serve until told to stop, or until the process `supervisor` is gone."""
-    for stop in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(stop, signal.SIG_DFL)
     end_with_parent()  # The check below does not run while the broker is away.
     os.environ["SHARDMILL_BROKER_URL"] = address.url
     os.environ.update(pool.device.environment() if pool.device else {})

@@ -2,6 +2,7 @@
 
 import logging
 import multiprocessing
+import signal
 import subprocess
 import time
 from abc import ABC, abstractmethod
@@ -13,6 +14,8 @@ from celery.platforms import set_pdeathsig  # type: ignore[attr-defined]
 from shardmill.broker.errors import ShardmillError
 
 log = logging.getLogger(__name__)
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 _MAX_CRASHES = 5  # In a row, each within seconds of its start.
 _SETTLED_SECONDS = 10
@@ -65,8 +68,19 @@ class Forked(Supervised):
         return self.process.exitcode
 
     def _start(self) -> None:
-        self.process = multiprocessing.get_context("fork").Process(target=self._target)
-        self.process.start()
+        """Stop signals wait until the child has dropped our handler, which would swallow them."""
+        self.process = multiprocessing.get_context("fork").Process(target=self._run)
+        signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+        try:
+            self.process.start()
+        finally:
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+
+    def _run(self) -> None:
+        for stop in STOP_SIGNALS:
+            signal.signal(stop, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+        self._target()
 
 
 class Program(Supervised):

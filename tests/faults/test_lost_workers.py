@@ -4,7 +4,7 @@ import pytest
 
 from harness import corpora
 from harness.corpora import contents, result_of, rows
-from harness.processes import family_of, kill, reach, slots_of
+from harness.processes import family_of, kill, reach, slots_of, until
 from harness.storm.faults import frozen
 from harness.storm.stand import Stand
 from shardmill.client import JobCancelled, JobFailed
@@ -23,6 +23,13 @@ def test_lost_work_restarts_within_20_s_under_the_default_lease(spec, corpus, ex
                     kill(slots)
         job.wait(20)  # The other units are done long before that lease ends.
     assert result_of(tmp_path / "out") == expected
+
+
+def test_a_worker_that_is_stopped_while_it_starts_ends(broker):
+    with broker.worker("--queues", "bpe") as worker:
+        until(worker.children)  # The others are forked once the kernels are loaded.
+        worker.terminate()
+        assert worker.wait(30) == 0
 
 
 def test_a_frozen_worker_writes_into_no_cancelled_or_overwritten_job(

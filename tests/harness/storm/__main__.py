@@ -68,7 +68,7 @@ def weather(name, seed, first_run, wanted):
             print(f"{name}, run {run}: {', '.join(own)}", flush=True)
             if struck.total() >= wanted:
                 break
-        assert not (left := stand.stop_workers()), left
+        assert not (left := stand.stop_workers()), f"{name} left {left}"
     shutil.rmtree(folder)
     return struck, run + 1 - first_run, longest
 
