@@ -21,6 +21,7 @@ from shardmill.broker.questions import RunQuestion
 from shardmill.tasks.answers import answer_all
 from shardmill.tasks.rows.inline import lane_of
 from shardmill.tasks.turns import TURNS
+from shardmill.workers.supervision import STOP_SIGNALS
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +44,7 @@ def warm(questions: Sequence[RunQuestion]) -> None:
 def run_process(queues: Sequence[str], address: Address, supervisor: int) -> None:
     """Serve until told to stop, or until the process `supervisor` is gone."""
     signals: list[int] = []
-    for stop in (signal.SIGINT, signal.SIGTERM):
+    for stop in STOP_SIGNALS:
         signal.signal(stop, lambda number, frame: signals.append(number))
     _serve(queues, address, _MOST_IN_A_PROCESS, lambda: not signals and os.getppid() == supervisor)
 

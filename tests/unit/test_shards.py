@@ -42,5 +42,5 @@ def test_a_slow_job_gets_small_shards():
     ("size", "shard_size", "least"), [(10**7, 64, "1,000"), (10**12, "1MB", "2,000,001")]
 )
 def test_too_small_a_shard_size_is_refused_with_the_limit(size, shard_size, least):
-    with pytest.raises(UsageError, match=f"at least {least} bytes"):
+    with pytest.raises(UsageError, match=f"at least {least} bytes.*64MB"):
         shards_of([("a.jsonl", size)], shard_size=shard_size)
