@@ -3,9 +3,10 @@
 from pydantic import ValidationError
 
 from shardmill.broker.errors import JobFailed, UsageError
+from shardmill.broker.jobs import Stage
 from shardmill.broker.wording import some_of, this_worker
-from shardmill.tasks.documents import Manifest, Plan
-from shardmill.tasks.folder import MANIFEST, OWNER, PLAN, WORK, OutputFolder
+from shardmill.tasks.documents import Manifest, Plan, Receipt
+from shardmill.tasks.folder import MANIFEST, OWNER, PLAN, WORK, OutputFolder, work_file
 from shardmill.tasks.kinds import kind_of, other_versions
 from shardmill.tasks.planning import corpus_of
 from shardmill.tasks.unit import Job
@@ -51,6 +52,13 @@ def open_job(folder: OutputFolder) -> Job:
             f"The job was planned in a format that {this_worker()} does not know. {_UPGRADE}"
         ) from None
     return Job(plan, folder, corpus_of(plan))
+
+
+def receipts_so_far(folder: OutputFolder, stage: Stage) -> dict[int, Receipt]:
+    """Those of the stage's units that are done, by their numbers."""
+    present = set(folder.work_files())
+    names = {number: work_file(stage.name, number, "done") for number in range(stage.units)}
+    return {n: folder.load(name, Receipt) for n, name in names.items() if name in present}
 
 
 def check_versions(plan: Plan) -> None:

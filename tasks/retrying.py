@@ -13,6 +13,7 @@ from shardmill.tasks.corpus.shards import Shard
 from shardmill.tasks.documents import Manifest, Plan, Receipt, Units
 from shardmill.tasks.folder import OutputFolder, work_file
 from shardmill.tasks.kinds import kind_of
+from shardmill.tasks.opening import receipts_so_far
 
 
 def with_mended_files(earlier: Plan | Manifest, now: Plan) -> Plan | Manifest:
@@ -75,10 +76,7 @@ def plan_retry(earlier: Plan | Manifest, now: Plan, folder: OutputFolder) -> Ret
 def _units_of(earlier: Plan | Manifest, folder: OutputFolder) -> Units | None:
     if isinstance(earlier, Manifest):
         return earlier.units
-    present, stage = set(folder.work_files()), earlier.stages[0]
-    names = {number: work_file(stage.name, number, "done") for number in range(stage.units)}
-    receipts = {n: folder.load(name, Receipt) for n, name in names.items() if name in present}
-    return Units(shards=earlier.shards, receipts=receipts)
+    return Units(shards=earlier.shards, receipts=receipts_so_far(folder, earlier.stages[0]))
 
 
 def _refitted(shards: Sequence[Shard], files: Sequence[File], changed: set[int]) -> Iterator[Shard]:

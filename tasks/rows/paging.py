@@ -11,7 +11,7 @@ from shardmill.tasks.documents import Plan, Receipt
 from shardmill.tasks.failed_records import write_errors
 from shardmill.tasks.finishing import manifest_of
 from shardmill.tasks.folder import ERRORS, PLAN, WORK, OutputFolder, work_file
-from shardmill.tasks.opening import open_job
+from shardmill.tasks.opening import open_job, receipts_so_far
 
 _PAGE_BYTES = 2 << 20
 
@@ -60,9 +60,7 @@ def page_of_errors(question: ErrorsQuestion) -> Page:
 def _gather_errors_so_far(folder: OutputFolder, name: str) -> None:
     """Those of a job that stopped, from the shards that are done."""
     job = open_job(folder)
-    stage = job.plan.stages[0]
-    numbers = {work_file(stage.name, number, "done"): number for number in range(stage.units)}
-    receipts = {numbers[each]: folder.load(each, Receipt) for each in folder.present(numbers)}
+    receipts = receipts_so_far(folder, job.plan.stages[0])
     # They end at an unfinished range of a file that has changed: its lines cannot be counted.
     with folder.create(name) as file, suppress(JobFailed):
         write_errors(job, receipts, file)
