@@ -107,6 +107,11 @@ class Address:
             ) from error
         except RedisError as error:
             cause = " ".join(str(error).split()).rstrip(".")
+            if "maxmemory" in cause:
+                raise BrokerError(
+                    f"The broker at {self} is full: it has reached its maxmemory. "
+                    "Raise that limit, or free some of its memory."
+                ) from error
             raise BrokerError(
                 f"Cannot use the broker at {self} ({cause}). Check the URL, and that it runs."
             ) from error

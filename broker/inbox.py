@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 from shardmill.broker.errors import JobFailed, ShardmillError
 from shardmill.broker.jobs import Message
 from shardmill.broker.ledger import Ledger
-from shardmill.broker.questions import Question, encode_answer, parse_question
+from shardmill.broker.questions import NOTICE, Question, encode_answer, parse_question
 from shardmill.broker.queues import run_list_of
+from shardmill.broker.wording import printable
 
 _MAX_ATTEMPTS = 3
 
@@ -42,6 +43,9 @@ class Inbox:
     def renew(self, names: Iterable[str]) -> bool:
         """Whether anyone still waits for one of them."""
         return bool(self._link.run("question/renew", names=[*names], lease=self._ledger.lease_ms))
+
+    def notify(self, name: str, text: str) -> None:
+        self._link.run("question/notify", name, printable(f"{NOTICE} {text}"))
 
     def answer(self, name: str, answer: Message | ShardmillError) -> None:
         self._link.run("question/answer", name, encode_answer(answer))

@@ -1,5 +1,6 @@
 """What clients, workers and the ledger tell each other about a job."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Literal, NamedTuple, Self
 
@@ -9,10 +10,10 @@ from pydantic_core import from_json
 from shardmill.broker.errors import JobFailed, UsageError
 from shardmill.broker.queues import control_of
 from shardmill.broker.specs import Spec, parse_spec
-from shardmill.broker.wording import this_worker
+from shardmill.broker.wording import some_of, this_worker
 
 #: Of requests and questions. It rises when a worker of the version before would misread one.
-MESSAGE_VERSION = 1
+MESSAGE_VERSION = 2
 
 
 class Message(BaseModel):
@@ -38,11 +39,15 @@ class Request(ToWorker):
     def spec(self) -> Spec:
         return parse_spec(self.job, self.parameters)
 
-    def is_same_job(self, other: Self) -> bool:
-        def essence(request: Self) -> object:
-            return request.job, request.spec.parameters, request.inputs, request.output
-
-        return essence(self) == essence(other)
+    def changes_since(self, earlier: Self) -> list[str]:
+        """What makes this another job, as far as that can be told before either is planned."""
+        ignoring = {"skip_bad_files"} if self.spec.skip_bad_files else set()
+        changes = list(self.spec.changes_since(earlier.spec, ignoring=ignoring))
+        if self.inputs != earlier.inputs:
+            changes.append("the inputs are others")
+        if self.output != earlier.output:
+            changes.append("the output is another")
+        return changes
 
 
 def check_version(message: str) -> None:
@@ -54,9 +59,10 @@ def check_version(message: str) -> None:
         )
 
 
-def folder_in_use(job_id: str, output: str) -> UsageError:
+def folder_in_use(job_id: str, output: str, changes: Sequence[str] = ()) -> UsageError:
+    how = f" ({some_of(changes, '; ')})" if changes else ""
     return UsageError(
-        f"Another job, {job_id}, is writing to {output}. "
+        f"Another job, {job_id}, is writing to {output}{how}. "
         "Wait for it, choose another output folder, or replace that job with --overwrite."
     )
 
@@ -131,6 +137,8 @@ class Summary(Message):
     warnings: list[str]
     #: The output folder held this job's result already, so nothing was done.
     already_finished: bool = False
+    #: The machine of the worker that finished it. A path in `output` is one of that machine's.
+    host: str | None = None
 
 
 class StageStatus(Stage):

@@ -77,6 +77,12 @@ class Ledger:
     def renew(self, lease: Lease, done: int, at: str = "") -> bool:
         return bool(self._run_as_holder("renew", lease, done=done, at=at, lease=self.lease_ms))
 
+    def extend(self, lease: Lease) -> None:
+        """Renew a lease on behalf of its holder."""
+        job_id, stage, number = lease.unit
+        unit = {"stage": stage, "number": number, "holder": lease.holder}
+        self._run("extend", job_id, lease=self.lease_ms, **unit)
+
     def feed(self, lease: Lease, first: int, through: int, ahead: int) -> Lease | None:
         """Queue the units that this one has made ready. If `ahead` wait, lease one to run now."""
         number = self._run_as_holder("feed", lease, first=first, through=through, ahead=ahead)

@@ -199,7 +199,7 @@ class _Session:
             except BrokerError as error:
                 self._fail(str(error))
                 return
-            if found and (mailbox := self._mailboxes.pop(found[1].partition(" ")[0], None)):
+            if found and (mailbox := self._mailboxes.get(found[1].partition(" ")[0])):
                 mailbox.arrived.put_nowait(found[1])
 
 

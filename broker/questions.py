@@ -15,6 +15,7 @@ from shardmill.broker.wording import printable
 #: In an output folder: the records that a client sent, until the job no longer needs them.
 UPLOADS = ".records"
 
+NOTICE = "notice"
 _ERRORS = {"refused": UsageError, "overloaded": Overloaded, "failed": JobFailed}
 
 Answer = TypeVar("Answer", bound=Message)
@@ -95,7 +96,26 @@ class UploadQuestion(ToWorker):
     lines: str
 
 
-Question = RowsQuestion | ErrorsQuestion | RunQuestion | EstimateQuestion | UploadQuestion
+class SameJobQuestion(ToWorker):
+    """Compare a request with the job that is running in its output folder."""
+
+    name: Literal["compare"] = "compare"
+    request: Request
+
+
+class Changes(Message):
+    #: What differs, in words. It is the same job if nothing does.
+    changes: list[str]
+
+
+Question = (
+    RowsQuestion
+    | ErrorsQuestion
+    | RunQuestion
+    | EstimateQuestion
+    | UploadQuestion
+    | SameJobQuestion
+)
 _QUESTION: TypeAdapter[Question] = TypeAdapter(
     Annotated[Question, Field(discriminator="name")], config=ConfigDict(defer_build=True)
 )
@@ -109,6 +129,11 @@ def parse_question(text: str) -> Question:
         raise JobFailed(
             "A worker does not understand the request. Give it the client's version of Shardmill."
         ) from None
+
+
+def notice_in(reply: str) -> str | None:
+    """The text of a reply that only tells what the worker is doing. The answer is yet to come."""
+    return reply.removeprefix(f"{NOTICE} ") if reply.startswith(f"{NOTICE} ") else None
 
 
 def encode_answer(answer: Message | ShardmillError) -> str:

@@ -6,8 +6,9 @@ one leader calls at a time, so two teams never each hold half of the slots. See 
 
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from shardmill.broker.errors import BrokerError, JobFailed, ShardmillError
@@ -78,8 +79,12 @@ class Member:
 
     def beat(self, error: str | None = None) -> Any:
         """Say that this member lives, or why it does not."""
-        arguments = {"epoch": self._epoch, "rank": self.rank, "lease": self._ledger.lease_ms}
-        return self._ledger.link.run("job/beat", self._job_id, error=error, **arguments)
+        return _beat(self._job_id, self._epoch, self.rank, self._ledger, error)
+
+    @property
+    def stand_in(self) -> Callable[[Ledger], object]:
+        """`beat`, for another process to call with its own ledger."""
+        return partial(_beat, self._job_id, self._epoch, self.rank)
 
     def check(self) -> None:
         match self.beat():
@@ -93,3 +98,8 @@ class Member:
         if self.rank == 0:
             with suppress(BrokerError):  # The next call disbands it too.
                 self._ledger.link.run("job/disband", self._job_id, epoch=self._epoch)
+
+
+def _beat(job_id: str, epoch: str, rank: int, ledger: Ledger, error: str | None = None) -> Any:
+    member = {"epoch": epoch, "rank": rank}
+    return ledger.link.run("job/beat", job_id, error=error, lease=ledger.lease_ms, **member)

@@ -16,7 +16,7 @@ def either(names: Sequence[str]) -> str:
     return " or ".join(f'"{name}"' for name in names)
 
 
-def gist_of(error: Exception) -> str:
+def gist_of(error: BaseException) -> str:
     """A library's message, to stand inside one of ours."""
     return str(error).strip().partition("\n")[0].partition(" (Request ID")[0].rstrip(". ")
 

@@ -1,13 +1,17 @@
 """Stay with a job: until it is planned, or to its end."""
 
+import json
 import time
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 import click
 
 from shardmill.cli.progress import show_progress
 from shardmill.cli.summary import describe
-from shardmill.client import Job
+from shardmill.client import Job, JobStatus
 
 DONE, DONE_WITH_FAILED_RECORDS = 0, 3
 
@@ -25,9 +29,20 @@ def follow(
     except KeyboardInterrupt:
         click.echo(on_interrupt, err=True)
         raise
-    own = sum(stage.seconds for stage in job.status().stages)
-    click.echo(describe(summary, time.monotonic() - started if started else own), err=True)
+    status = job.status()
+    seconds = time.monotonic() - started if started else sum(s.seconds for s in status.stages)
+    click.echo(describe(summary, seconds, is_here=is_local or _sees_output(status)), err=True)
     return DONE_WITH_FAILED_RECORDS if summary.records.failed else DONE
+
+
+def _sees_output(status: JobStatus) -> bool:
+    """Whether this machine has the job's output, and not nothing or an older job's, at its path."""
+    if "://" in status.output:
+        return True
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        manifest = json.loads(Path(status.output, "manifest.json").read_bytes())
+        return datetime.fromisoformat(manifest["started"]) == status.started
+    return False
 
 
 def await_plan(job: Job[Any]) -> None:

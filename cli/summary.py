@@ -8,11 +8,13 @@ from shardmill.cli.progress import notices_of
 from shardmill.client import Estimate, JobStatus, Records, Summary
 
 
-def describe(summary: Summary, seconds: float) -> str:
+def describe(summary: Summary, seconds: float, *, is_here: bool) -> str:
+    """`is_here`: this machine sees the output."""
     records = summary.records
     headline = f"Done in {duration(seconds)}."
     if summary.already_finished:
         headline = "Nothing to do: this job is finished already."
+    output = summary.output if is_here or not summary.host else f"{summary.host}:{summary.output}"
     rows = {
         "records": _account(records),
         **{
@@ -20,11 +22,16 @@ def describe(summary: Summary, seconds: float) -> str:
             for name, value in summary.result.items()
             if not isinstance(value, dict)
         },
-        "output": f"{summary.output} ({some_of(summary.files) or 'no rows'})",
+        "output": f"{output} ({some_of(summary.files) or 'no rows'})",
     }
     warnings = list(summary.warnings)
     if records.failed:
-        warnings.append(f"The failed records are listed in {summary.output}/errors.jsonl.")
+        warnings.append(f"The failed records are listed in {output}/errors.jsonl.")
+    if not is_here:
+        warnings.append(
+            f"The output is not on this machine. {summary.host or 'The worker'} has other storage "
+            f"at {summary.output}: copy it from there, or give an output that both see."
+        )
     return "\n".join([headline, *_table(rows), *warnings])
 
 

@@ -1,6 +1,7 @@
 """Put questions to the workers, and wait for their answers."""
 
 import json
+import logging
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,9 +11,11 @@ from secrets import token_hex
 
 from shardmill.broker.errors import BrokerError, NoWorker, Overloaded, WaitTimeout
 from shardmill.broker.link import Mailbox
-from shardmill.broker.questions import Answer, Question, RunQuestion, decode_answer
+from shardmill.broker.questions import Answer, Question, RunQuestion, decode_answer, notice_in
 from shardmill.broker.queues import how_to_serve
 from shardmill.client.connection import Connection
+
+log = logging.getLogger(__name__)
 
 _PATIENCE_SECONDS = 5  # For a worker to show itself.
 _LOOK_SECONDS = 1  # How often to look whether there is one.
@@ -77,8 +80,12 @@ class _Asking:
             reply = await mailbox.receive(min(_LOOK_SECONDS, self._deadline - time.monotonic()))
             if reply is None:
                 await self._check()
+                continue
+            name, _, text = reply.partition(" ")
+            if notice := notice_in(text):
+                log.info(notice)
             else:
-                name, _, replies[name] = reply.partition(" ")
+                replies[name] = text
                 self.open.pop(name, None)
         return replies
 

@@ -32,6 +32,7 @@ from shardmill.client.records import (
     parameters_for_lines,
     run_question,
 )
+from shardmill.client.submitting import submit
 
 log = logging.getLogger(__name__)
 
@@ -124,7 +125,7 @@ class AsyncClient:
             retry=retry,
         )
         connection.prepare_for(spec)
-        return AsyncJob(await connection.submit(request, idempotency_key), request, connection)
+        return AsyncJob(await submit(connection, request, idempotency_key), request, connection)
 
     @overload
     async def run(

@@ -8,12 +8,13 @@ from typing import Generic, TypeVar, cast
 from pydantic import BaseModel
 
 from shardmill.broker.errors import BrokerError, JobCancelled, JobFailed, UsageError, WaitTimeout
-from shardmill.broker.jobs import FailedRecord, JobStatus, Request, Summary
+from shardmill.broker.jobs import MESSAGE_VERSION, FailedRecord, JobStatus, Request, Summary
 from shardmill.broker.questions import ErrorsQuestion, Page, RowsQuestion
 from shardmill.broker.queues import CONTROL
 from shardmill.broker.specs import RowSpec, RowT
 from shardmill.client.asking import ask
 from shardmill.client.connection import Connection
+from shardmill.client.submitting import submit
 
 _OUTAGE_SECONDS = 120  # How long the broker may be out of reach before we give up.
 
@@ -86,8 +87,9 @@ class AsyncJob(Generic[RowT]):
         if status.state == "running":
             raise UsageError(f"Job {self.id} still runs. Wait for it, or cancel it first.")
         overwrite = self._request.overwrite and status.started is None
-        request = self._request.model_copy(update={"overwrite": overwrite, "retry": True})
-        return AsyncJob(await self._connection.submit(request), request, self._connection)
+        again = {"overwrite": overwrite, "retry": True, "version": MESSAGE_VERSION}
+        request = self._request.model_copy(update=again)
+        return AsyncJob(await submit(self._connection, request), request, self._connection)
 
     async def _rows(self, row: type[Model]) -> AsyncIterator[Model]:
         cursor, polling = (0, 0), _Polling(self, None)

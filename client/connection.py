@@ -1,14 +1,12 @@
 """What a client and its jobs share: the ledger, and the local cluster if there is one."""
 
-import json
 from hashlib import sha256
-from secrets import token_hex
 from typing import TYPE_CHECKING, Self
 
 from shardmill.broker import extras
 from shardmill.broker.address import Address
 from shardmill.broker.errors import JobNotFound, UsageError
-from shardmill.broker.jobs import PLAN, JobStatus, Request, control_stage, folder_in_use
+from shardmill.broker.jobs import JobStatus, Request
 from shardmill.broker.link import AsyncLink, BlockingLink, Link
 from shardmill.broker.queues import extra_of
 from shardmill.broker.settings import DeviceChoice, Settings
@@ -41,34 +39,11 @@ class Connection:
             extras.require(extra_of(spec.queue))
             self.cluster.serve(spec)
 
-    async def submit(self, request: Request, key: str | None = None) -> str:
-        """Start a job and return its id, or else that of its key or of the same one, if it runs."""
-        stages = json.dumps([control_stage(PLAN, request.spec).model_dump()])
-        arguments = {"job": request.job, "output": request.output, "stages": stages}
-        arguments |= {"request": request.model_dump_json()}
-        job_id, decision = token_hex(6), dict[str, str]()
-        while True:
-            found: str = await self.link.call(
-                "job/submit", job_id, key=_hashed(key), **arguments, **decision
-            )
-            if found in (job_id, decision.get("joining")):
-                return found
-            if request.is_same_job(await self.request(found)):
-                decision = {"joining": found}
-            elif found == await self.job_with(key):
-                raise UsageError(
-                    f"This key belongs to job {found}, which is another. Give a new one."
-                )
-            elif request.overwrite:
-                decision = {"replacing": found}
-            else:
-                raise folder_in_use(found, request.output)
-
     async def job_with(self, key: str | None) -> str | None:
         return (
             None
             if key is None
-            else (await self.link.call("job/look_up", key=_hashed(key)))[0] or None
+            else (await self.link.call("job/look_up", key=hashed_key(key)))[0] or None
         )
 
     async def request(self, job_id: str) -> Request:
@@ -106,5 +81,5 @@ class Connection:
         )
 
 
-def _hashed(key: str | None) -> str | None:
+def hashed_key(key: str | None) -> str | None:
     return None if key is None else sha256(key.encode(errors="surrogatepass")).hexdigest()

@@ -31,14 +31,20 @@ def run_question(spec: RecordSpec[Any], records: InlineRecords) -> RunQuestion:
         raise UsageError("Give a list of records, such as [record], and not one by itself.")
     if isinstance(records, bytes) and not spec.reads("audio"):
         _check_size(records)
-        return RunQuestion(job=spec.job, parameters=spec.parameters, content=records)
+        return _question(spec, spec.parameters, records)
     if spec.limit or spec.sample:
         raise UsageError("--limit and --sample are for files. Here each record gets its row.")
     content = bytearray()
     for record in [records] if isinstance(records, bytes) else records:
         content += _as_line(_fields_of(record, spec), spec).encode()
         _check_size(content)
-    return RunQuestion(job=spec.job, parameters=parameters_for_lines(spec), content=bytes(content))
+    return _question(spec, parameters_for_lines(spec), bytes(content))
+
+
+def _question(spec: Spec, parameters: dict[str, JsonValue], content: bytes) -> RunQuestion:
+    if "seed" not in spec.model_fields_set:  # Then the worker samples anew for each request.
+        parameters = {name: value for name, value in parameters.items() if name != "seed"}
+    return RunQuestion(job=spec.job, parameters=parameters, content=content)
 
 
 def parameters_for_lines(spec: Spec) -> dict[str, JsonValue]:

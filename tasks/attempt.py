@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from secrets import token_hex
 from threading import Lock
 
@@ -35,7 +36,7 @@ class Attempt:
 
     def run(self, work: Callable[["Attempt"], None]) -> str:
         try:
-            with heartbeat(self._renew):
+            with heartbeat(self._renew, stand_in=partial(Ledger.extend, lease=self.lease)):
                 work(self)
         except LeaseLost:
             return "given up"
@@ -94,7 +95,7 @@ class Attempt:
         epoch, pause, deadline = token_hex(6), 0.002, time.monotonic() + patience
         member = Member(self.ledger, self.lease.unit.job, epoch, 0, size)
         try:
-            with heartbeat(member.beat):
+            with heartbeat(member.beat, stand_in=member.stand_in):
                 while (joined := self.ledger.call_team(self.lease, epoch, size)) != size:
                     if joined is None or time.monotonic() > deadline:
                         raise SlotsTaken

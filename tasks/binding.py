@@ -46,7 +46,7 @@ def bind(app: Celery, ledger: Ledger) -> None:
             return "not needed"
         member = Member(ledger, job, epoch, *place)
         try:
-            with heartbeat(member.beat):
+            with heartbeat(member.beat, stand_in=member.stand_in):
                 opened = job_of(ledger, job)
                 kind_of(opened.plan.parsed_spec).assist(opened, member)
         except (TeamLost, BrokerError, LeaseLost):

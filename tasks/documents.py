@@ -1,6 +1,5 @@
 """What a job stores in its output folder: the plan, a receipt for each unit, and the manifest."""
 
-import json
 from collections.abc import Iterator
 from datetime import datetime
 from functools import cached_property
@@ -16,9 +15,6 @@ from shardmill.tasks.corpus.shards import Shard, streams
 
 #: Covers the work files too, down to the hash that partitions words.
 FORMAT_VERSION: Literal[1] = 1
-
-#: Of the last two, what counts is what planning makes of them, and that is in the digests.
-_NO_BEARING_ON_THE_RESULT = {"max_errors", "merge_workers", "shard_size", "revision", "precision"}
 
 
 class Fingerprint(Message):
@@ -36,13 +32,12 @@ class Fingerprint(Message):
         return parse_spec(self.job, self.spec)
 
     def changes_since(self, earlier: "Fingerprint", *, ignoring: str = "") -> Iterator[str]:
+        """What makes this another job than the earlier one. This alone defines "the same job"."""
+        # Planning has resolved `revision` and `precision`, so the digests speak for them.
+        resolved = {"revision", "precision", ignoring}
+        yield from self.parsed_spec.changes_since(earlier.parsed_spec, ignoring=resolved)
         if self.job != earlier.job:
-            yield f"the job was {earlier.job}"
             return
-        for name, now in self.parsed_spec:
-            was = getattr(earlier.parsed_spec, name)
-            if was != now and name not in {*_NO_BEARING_ON_THE_RESULT, ignoring}:
-                yield f"{self.parsed_spec.option(name)} was {_shown(was)} and is now {_shown(now)}"
         for name, digest in self.digests.items():
             if earlier.digests.get(name) != digest:
                 yield f"the {name} has changed"
@@ -53,8 +48,12 @@ class Fingerprint(Message):
         after = {file.path: file for file in self.inputs}
         yield from (f"{path} is no longer an input" for path in before if path not in after)
         for path, file in after.items():
-            if before.get(path) != file:
-                yield f"{path} {'has changed' if path in before else 'is a new input'}"
+            if path not in before:
+                yield f"{path} is a new input"
+            elif file.version and not before[path].version:
+                yield f"{path} may have changed, since that job noted no version of it"
+            elif before[path] != file:
+                yield f"{path} has changed"
         if before == after and self.inputs != earlier.inputs:
             yield "the inputs are in another order"
 
@@ -109,6 +108,9 @@ class Receipt(Message):
     #: Figures for later stages, and for the job's result.
     facts: dict[str, JsonValue]
     warnings: list[str]
+    #: How many of its records held half a surrogate pair, and the place of the first.
+    mended: int = 0
+    first_mended: str = ""
 
 
 class Units(Message):
@@ -131,7 +133,3 @@ class Manifest(Fingerprint):
     versions: dict[str, str]
     #: Of a record job with failed records, so that a retry can keep the other units.
     units: Units | None = None
-
-
-def _shown(value: object) -> str:
-    return "not given" if value is None else json.dumps(value, ensure_ascii=False)

@@ -1,12 +1,13 @@
 """Gather the failed records of a job's shards into the rows of its errors.jsonl."""
 
+import json
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import BinaryIO
 
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 
-from shardmill.tasks.corpus.records import id_from
+from shardmill.tasks.corpus.records import id_of_failed
 from shardmill.tasks.documents import Receipt
 from shardmill.tasks.folder import work_file
 from shardmill.tasks.survey import lines_in
@@ -27,8 +28,8 @@ def _errors(job: Job, receipts: Mapping[int, Receipt]) -> Iterator[dict[str, obj
         receipt = receipts.get(number)
         if receipt and receipt.records.failed:
             with job.folder.open(work_file(plan.stages[0].name, number, "failures")) as failures:
-                for file, line, reason, own_id in map(from_json, failures):
+                for file, line, reason, own_id in map(json.loads, failures):
                     source, line = plan.inputs[file].path, line and lines_read[file] + line
-                    record_id = id_from(own_id, source, line)
+                    record_id = id_of_failed(own_id, source, line)
                     yield {"id": record_id, "source": source, "line": line, "error": reason}
         lines_read[shard.file] += receipt.lines if receipt else lines_in(shard, job.corpus)

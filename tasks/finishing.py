@@ -1,11 +1,13 @@
 """A job's last unit: gather the errors, and write the manifest."""
 
+import socket
 from datetime import UTC, datetime
 from functools import lru_cache
 
 from shardmill.broker.errors import JobFailed
 from shardmill.broker.jobs import Records, Summary
 from shardmill.broker.wording import some_of
+from shardmill.tasks.corpus.records import half_pairs_warning
 from shardmill.tasks.documents import Fingerprint, Manifest, Units
 from shardmill.tasks.failed_records import write_errors
 from shardmill.tasks.folder import ERRORS, MANIFEST, OutputFolder
@@ -56,6 +58,7 @@ def summary_of(manifest: Manifest, output: str, *, already_finished: bool = Fals
         result=manifest.result,
         warnings=manifest.warnings[:_MOST_WARNINGS] + rest,
         already_finished=already_finished,
+        host=socket.gethostname(),
     )
 
 
@@ -76,6 +79,9 @@ def _close_accounts(job: Job) -> Manifest:
     warnings = [
         text for stage in receipts.values() for receipt in stage for text in receipt.warnings
     ]
+    if mended := [receipt for receipt in reading if receipt.mended]:
+        count = sum(receipt.mended for receipt in mended)
+        warnings.insert(0, half_pairs_warning(count, mended[0].first_mended))
     records = sum((receipt.records for receipt in reading), Records())
     units = Units(shards=plan.shards, receipts=dict(enumerate(reading)))
     return Manifest(

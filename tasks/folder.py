@@ -72,9 +72,17 @@ class OutputFolder:
         return exists(self._fs, self._path(name))
 
     def has_our_report(self) -> bool:
+        """An empty file counts too, since replacing it loses nothing."""
         with suppress(FileNotFoundError), self.open(REPORT) as file:
-            return REPORT_MARK.encode() in file.read(500)
+            start = file.read(500)
+            return not start or REPORT_MARK.encode() in start
         return False
+
+    def store_report(self, page: bytes) -> None:
+        """No run owns a finished job's folder, so the page is staged as a hidden file in it."""
+        staging = Staging(self._fs, self._root, writer=".report")
+        with staging.create(self._path(REPORT), lambda: None) as file:
+            file.write(page)
 
     def stamp(self, name: str) -> str | None:
         """Changes when the file does. None if there is no such file."""

@@ -45,6 +45,8 @@ class Preparation:
     settings: Facts = field(default_factory=dict)
     #: A tokenizer, a grammar or the like. It goes into the work folder, for all workers to use.
     content: bytes = b""
+    #: What was chosen, for the user to read.
+    description: str = ""
 
 
 class Kind(ABC, Generic[SpecT]):

@@ -30,6 +30,8 @@ def draft_plan(request: Request, notify: Notify) -> Draft:
     files = [file for file in files if file.path not in {table.path for table in tables}] + tables
     corpus = Corpus(files, spec, kind.cut_finder(spec))
     preparation = kind.prepare(spec, first_records(corpus), notify)
+    if preparation.description:
+        notify(preparation.description)
     settings = preparation.settings | kind.check_files(spec, files, preparation, notify)
     corpus, sizes = corpus.limited()
     shards = cut(files, sizes, spec, kind.pace_of(spec), kind.least_shard)

@@ -57,7 +57,7 @@ def plan_retry(earlier: Plan | Manifest, now: Plan, folder: OutputFolder) -> Ret
     spec, shards = now.parsed_spec, list(_refitted(units.shards, now.inputs, changed))
     kind = kind_of(spec)
     changes: dict[str, Any] = {
-        "settings": earlier.settings,
+        "settings": now.settings | earlier.settings,
         "shards": shards,
         "files": kind.files(spec, shards),
         "surveyed": survey.shards_to_survey(shards, spec, kind.needs_lines(spec)),

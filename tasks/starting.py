@@ -1,6 +1,6 @@
 """A job's first unit: decide between starting, resuming, refusing and doing nothing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from shardmill.broker.errors import UsageError
 from shardmill.broker.jobs import Request, folder_in_use
@@ -15,7 +15,7 @@ from shardmill.tasks.opening import CHOOSE_ANOTHER, earlier_job
 from shardmill.tasks.planning import Draft, draft_plan
 from shardmill.tasks.presence import sign
 from shardmill.tasks.retrying import Retry, plan_retry, with_mended_files
-from shardmill.tasks.storage import real_path
+from shardmill.tasks.storage import canonical, lies_in, listing, locate
 from shardmill.tasks.uploads import has_used_up, uploads_of
 
 
@@ -92,9 +92,9 @@ def _resume(earlier: Plan, draft: Draft, folder: OutputFolder) -> Plan:
         stages = tuple(f"{WORK}/{stage}-" for stage in survey.STAGES)
         folder.remove(name for name in folder.work_files() if name.startswith(stages))
         surveyed = survey.shards_to_survey(earlier.shards, spec, kind_of(spec).needs_lines(spec))
-    plan = Plan(
-        **{**dict(earlier), "spec": now.spec, "surveyed": surveyed, "versions": now.versions}
-    )
+    renewed = {"spec": now.spec, "inputs": now.inputs, "versions": now.versions}
+    kept = {"settings": now.settings | earlier.settings, "surveyed": surveyed}
+    plan = Plan.model_validate(dict(earlier) | renewed | kept)
     return _store(plan, draft.preparation.content, folder)
 
 
@@ -112,22 +112,50 @@ def _files_of(earlier: Plan | Manifest | None) -> list[str]:
 
 
 def _check_room(plan: Plan, earlier: Plan | Manifest | None, folder: OutputFolder) -> None:
-    touched = {f"{folder.url}/{name}" for name in [*plan.files, *_files_of(earlier), MANIFEST]}
-    if lost := sorted({*map(real_path, touched)} & {real_path(f.path) for f in plan.inputs}):
-        raise UsageError(f"The job would replace its own input {lost[0]}. {CHOOSE_ANOTHER}")
+    _check_reads_survive(plan, earlier, folder)
     if in_the_way := sorted(folder.present(plan.files) - set(_files_of(earlier))):
         raise UsageError(
             f"Shardmill did not write {folder.url}/{in_the_way[0]}. Move it away first."
         )
 
 
-def _check_same(
-    plan: Plan, earlier: Plan | Manifest, folder: OutputFolder, *, goes_on: bool
-) -> None:
+def _check_reads_survive(plan: Plan, earlier: Plan | Manifest | None, folder: OutputFolder) -> None:
+    """Refuse a job that would replace or remove a file that it reads, under whatever name."""
+    names = [*plan.files, *_files_of(earlier), MANIFEST, REPORT]
+    replaced = {canonical(f"{folder.url}/{name}") for name in names}
+    work = canonical(f"{folder.url}/{WORK}")
+    for url in _read_by(plan):
+        if (place := canonical(url)) in replaced or lies_in(place, work):
+            raise UsageError(f"The job would replace its own input {url}. {CHOOSE_ANOTHER}")
+
+
+def _read_by(plan: Plan) -> Iterator[str]:
+    """The corpus, and the files that options name: by themselves, or by a model's folder."""
+    yield from (file.path for file in plan.inputs)
+    for url in plan.parsed_spec.paths:
+        yield url
+        if not url.startswith(("http://", "https://")):  # A web server has no folders.
+            yield from (f"{url}/{name}" for name in listing(*locate(url)))
+
+
+def changes_between(earlier: Plan | Manifest, plan: Plan) -> list[str]:
     # Skipping is how a job gets past a bad file. Only --limit could then end somewhere else.
     ends_alike = isinstance(earlier, Manifest) or plan.last == earlier.last
     now_skips = plan.parsed_spec.skip_bad_files and ends_alike
-    changes = list(plan.changes_since(earlier, ignoring="skip_bad_files" if now_skips else ""))
+    return list(plan.changes_since(earlier, ignoring="skip_bad_files" if now_skips else ""))
+
+
+def changes_since_running(request: Request) -> list[str]:
+    """What makes the request another job than the one that its output folder holds now."""
+    plan = draft_plan(request, lambda text: None).plan
+    earlier = earlier_job(OutputFolder(request.output, run=""))
+    return changes_between(earlier, plan) if earlier else ["its folder is gone"]
+
+
+def _check_same(
+    plan: Plan, earlier: Plan | Manifest, folder: OutputFolder, *, goes_on: bool
+) -> None:
+    changes = changes_between(earlier, plan)
     if goes_on:  # Between Shardmill's own versions, the format's decides.
         others = other_versions(earlier.versions, kind_of(plan.parsed_spec))
         changes += [
@@ -137,6 +165,7 @@ def _check_same(
         present = folder.present(earlier.files)
         changes += [f"{name} is missing" for name in earlier.files if name not in present]
     if changes:
+        _check_reads_survive(plan, earlier, folder)  # Else --overwrite would be bad advice.
         state = "a finished" if isinstance(earlier, Manifest) else "an unfinished"
         raise UsageError(
             f"{folder.url} holds {state} job, but {some_of(changes, '; ')}. "

@@ -14,7 +14,17 @@ from shardmill.broker.status import Capacity
 from shardmill.broker.wording import printable
 from shardmill.tasks import spool
 from shardmill.tasks.corpus.reading import Corpus
-from shardmill.tasks.corpus.records import Failure, Frame, Record, Shortcut, Texts, id_from
+from shardmill.tasks.corpus.records import (
+    Failure,
+    Frame,
+    MendedFields,
+    Origin,
+    Record,
+    Shortcut,
+    Texts,
+    id_from,
+    is_too_deep,
+)
 from shardmill.tasks.documents import Index, Plan, Receipt
 from shardmill.tasks.folder import INDEX, WORK, OutputFolder, work_file
 from shardmill.tasks.pulse import listening
@@ -91,6 +101,7 @@ class Unit(Generic[SpecT]):
         self._files: list[str] = []
         self._done = self._shown = self._read = self._failed = self._lines = 0
         self._first_failure: str | None = None
+        self._mended, self._first_mended = 0, ""
         #: For a unit that reads ahead of its work: how far it had read when its batch began.
         self._batch_start: int | None = None
 
@@ -111,6 +122,8 @@ class Unit(Generic[SpecT]):
             files=self._files,
             facts=facts,
             warnings=self.warnings,
+            mended=self._mended,
+            first_mended=self._first_mended,
         )
         self.folder.store(work_file(self.stage, self.number, "done"), receipt)
         return receipt
@@ -157,7 +170,11 @@ class Unit(Generic[SpecT]):
 
     def items(self) -> Iterator[Record | Failure]:
         """All that this unit's shard holds. The caller must `fail` what does not succeed."""
-        return self._read_with(self.job.corpus.items)
+
+        def items_of(file: int, frames: Iterator[Frame]) -> Iterator[Record | Failure]:
+            return self.job.corpus.items(file, frames, Origin(str(file), self._lines_before))
+
+        return self._read_with(items_of)
 
     def _without_failures(self, items: Iterator[Item | Failure]) -> Iterator[Item]:
         for item in items:
@@ -174,6 +191,9 @@ class Unit(Generic[SpecT]):
             if file not in index.bad_files:
                 for item in reader(file, self._frames(file)):
                     self._read += item.records if isinstance(item, Texts) else 1
+                    if isinstance(item, Record) and isinstance(item.fields, MendedFields):
+                        self._mended += 1
+                        self._first_mended = self._first_mended or self._place_of(item)
                     yield item
             elif shard.start == 0:
                 self._read += 1
@@ -184,17 +204,21 @@ class Unit(Generic[SpecT]):
 
     def fail(self, failure: Failure) -> None:
         self._failed += 1
-        path, reason = self.plan.inputs[failure.file].path, printable(failure.reason)
-        is_line_known = self.plan.shards[self.number].start == 0 or self._lines_before
-        line = failure.line and is_line_known and self._lines_before + failure.line
-        self._first_failure = self._first_failure or f"{id_from(None, path, line)}: {reason}"
-        row = [failure.file, failure.line, reason, self.job.corpus.own_id(failure)]
+        reason, own_id = printable(failure.reason), self.job.corpus.own_id(failure)
+        self._first_failure = self._first_failure or f"{self._place_of(failure)}: {reason}"
+        row = [failure.file, failure.line, reason, None if is_too_deep(own_id) else own_id]
         self._failures.write(json.dumps(row).encode() + b"\n")
 
     def id_of(self, record: Record) -> Any:
         """Its own id, or else FILE:LINE, which needs a kind that `needs_lines`."""
         own, path = self.job.corpus.own_id(record), self.plan.inputs[record.file].path
         return id_from(own, path, self._lines_before + record.line)
+
+    def _place_of(self, item: Record | Failure) -> str:
+        """FILE:LINE, or the file alone where the lines before this shard are not known."""
+        is_line_known = self.plan.shards[self.number].start == 0 or self._lines_before
+        line = self._lines_before + item.line if item.line and is_line_known else None
+        return str(id_from(None, self.plan.inputs[item.file].path, line))
 
     def _frames(self, file: int) -> Iterator[Frame]:
         shard, corpus = self.plan.shards[self.number], self.job.corpus

@@ -27,8 +27,8 @@ def has_used_up(
     earlier: Manifest, request: Request, uploads: set[str], folder: OutputFolder
 ) -> bool:
     """Whether this very job has finished, and removed records that were sent for the request."""
-    is_same = (
-        uploads == uploads_of(earlier) and request.spec.parameters == earlier.parsed_spec.parameters
+    is_same = uploads == uploads_of(earlier) and not any(
+        request.spec.changes_since(earlier.parsed_spec, ignoring={"skip_bad_files"})
     )
     names = [path.removeprefix(f"{folder.url}/") for path in uploads]
     return is_same and not request.overwrite and len(folder.present(names)) < len(names)

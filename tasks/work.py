@@ -2,7 +2,7 @@
 
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from shardmill.broker.jobs import FINISH, PLAN, Request, check_version, control_stage
 from shardmill.broker.ledger import Ledger
@@ -52,13 +52,21 @@ def _request_of(ledger: Ledger, job_id: str) -> Request:
 
 
 def _showing_life(ledger: Ledger, folder: OutputFolder) -> AbstractContextManager[None]:
-    def show() -> None:
-        with suppress(Exception):  # Whatever is wrong, the unit's own work will meet it too.
-            if ledger.is_turn_to_sign(folder.run):
-                folder.write(ALIVE, presence.sign())
+    _show_life(folder, ledger)
+    stand_in = partial(_show_life_at, folder.url, folder.run)
+    return heartbeat(
+        partial(_show_life, folder, ledger), ledger.lease_seconds / 10, stand_in=stand_in
+    )
 
-    show()
-    return heartbeat(show, ledger.lease_seconds / 10)
+
+def _show_life_at(output: str, run: str, ledger: Ledger) -> None:
+    _show_life(OutputFolder(output, run), ledger)
+
+
+def _show_life(folder: OutputFolder, ledger: Ledger) -> None:
+    with suppress(Exception):  # Whatever is wrong, the unit's own work will meet it too.
+        if ledger.is_turn_to_sign(folder.run):
+            folder.write(ALIVE, presence.sign())
 
 
 def _plan(attempt: Attempt, request: Request, folder: OutputFolder) -> None:

@@ -113,8 +113,11 @@ class Home:
         return file
 
     def _write_private(self, name: str, content: str) -> None:
-        (self._folder / name).touch(0o600)
-        (self._folder / name).write_text(content, "utf-8")
+        """Whole or not at all: a full disk must not leave an empty password."""
+        staged = self._folder / f".{name}"
+        staged.touch(0o600)
+        staged.write_text(content, "utf-8")
+        staged.replace(self._folder / name)
 
 
 def check_port(host: str, port: int, option: str) -> None:

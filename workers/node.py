@@ -1,28 +1,31 @@
-"""A worker as its user sees it: a supervisor that keeps its pools running and sweeps the ledger."""
+"""A worker as its user sees it: a supervisor that keeps its processes running."""
 
 import gc
 import os
+import shutil
 import signal
 import socket
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 from multiprocessing.connection import wait
+from pathlib import Path
+from tempfile import mkdtemp
 
 from shardmill.broker.address import Address
-from shardmill.broker.errors import BrokerError
-from shardmill.broker.ledger import SWEEP_SECONDS, Ledger
 from shardmill.broker.questions import RunQuestion
 from shardmill.broker.queues import CONTROL, GROUPS, control_of
 from shardmill.broker.specs import SPECS, parse_spec
 from shardmill.broker.wording import WORKER_NAME
+from shardmill.tasks.heartbeat import CLAIMS
 from shardmill.tasks.kinds import kind_on
 from shardmill.tasks.neural.device import Device
 from shardmill.workers import capacity, responder
+from shardmill.workers.keeper import keep
 from shardmill.workers.pool import Pool, run_pool
 from shardmill.workers.supervision import STOP_SIGNALS, Forked, Supervised
 
+_LOOK_SECONDS = 1
 _SLOTS_PER_RESPONDER = 4  # Each holds models of its own.
 _CONTROL_SLOTS = 2  # So that one long plan holds up no other, and no page of rows.
 
@@ -56,7 +59,7 @@ class Node:
     ) -> None:
         """It also keeps the `others` alive, and leaves it to the caller to stop them."""
         self._address, self._pools, self._others = address, pools, others
-        self._ledger, self._name = Ledger(address), f"{os.getpid()}@{socket.gethostname()}"
+        self._name = f"{os.getpid()}@{socket.gethostname()}"
         self._processes: list[Forked] = []
         self._stop_requests = 0
 
@@ -64,18 +67,21 @@ class Node:
         """Serve until SIGTERM or SIGINT. Running work may then end, unless a second one comes."""
         for stop in STOP_SIGNALS:
             signal.signal(stop, self._stop)
+        claims = Path(mkdtemp(prefix="shardmill-"))
+        os.environ.update({WORKER_NAME: self._name, CLAIMS: str(claims)})
+        keeper = self._start_keeper(claims)
         try:
             self._start()
             while not self._stop_requests:
-                for supervised in [*self._others, *self._processes]:
+                forked = [keeper, *self._processes]
+                for supervised in [*self._others, *forked]:
                     supervised.keep_alive()
-                self._sweep()
-                wait([each.process.sentinel for each in self._processes], SWEEP_SECONDS)
+                wait([each.process.sentinel for each in forked], _LOOK_SECONDS)
         finally:
-            self._drain()
+            self._drain(keeper)
+            shutil.rmtree(claims, ignore_errors=True)
 
     def _start(self) -> None:
-        os.environ[WORKER_NAME] = self._name
         # The slots are the parallelism. Threads would only compete with them.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
@@ -94,24 +100,26 @@ class Node:
     def _load_for(self, pool: Pool) -> None:
         """Once, for all the processes that are then forked."""
         for queue, job in pool.jobs:
-            self._sweep()
             kind_on(queue, job).preload()
         responder.warm(pool.preload)
         gc.freeze()  # The collector then leaves the shared pages alone, and is quick.
         gc.enable()
 
-    def _sweep(self) -> None:
+    def _start_keeper(self, claims: Path) -> Forked:
         slots = Counter(memory=capacity.memory())
         for pool in self._pools:
             slots.update(dict.fromkeys(pool.queues, pool.slots))
-        with suppress(BrokerError):  # The pools report it, and reconnect.
-            self._ledger.sweep(self._name, slots)
+        return Forked(
+            "keeper", partial(keep, self._address, claims, self._name, slots, os.getpid())
+        )
 
-    def _drain(self) -> None:
-        for each in self._processes:
+    def _drain(self, keeper: Forked) -> None:
+        for each in [keeper, *self._processes]:
             each.process.terminate()
         for each in self._processes:
             each.process.join()
+        keeper.process.kill()
+        keeper.process.join()
 
     def _stop(self, signal_number: int, frame: object) -> None:
         self._stop_requests += 1

@@ -36,7 +36,7 @@ def warm(questions: Sequence[RunQuestion]) -> None:
     """Load these lanes' models and run them once."""
     for question in questions:
         try:
-            list(lane_of(question).answers([question.content]))
+            list(lane_of(question).answers([question.content], log.info))
         except Exception as error:
             log.warning("Not preloaded: %s", error)
 

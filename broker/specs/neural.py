@@ -94,7 +94,9 @@ class Generate(WithTransformer, RecordSpec[GenerateRow]):
         default=None, description="Sample among this many of the likeliest tokens."
     )
     seed: int = Field(
-        default=0, description="Another seed gives other samples, and another --sample."
+        default=0,
+        description="Another seed gives other samples, and another --sample. Without one, a job "
+        "takes 0, and --text samples anew each time.",
     )
     repetition_penalty: float = Field(
         default=1,

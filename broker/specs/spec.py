@@ -1,7 +1,8 @@
 """The parameters that all jobs share, and those that all record jobs do."""
 
 import codecs
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Container, Iterator
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Generic, Literal, Self, TypeVar
 
@@ -30,6 +31,14 @@ def locate_if_path(name: str, absolute: Callable[[str], str]) -> str:
 
 def _is_nothing(value: object) -> bool:
     return value is None or value is False
+
+
+def _shown(value: object) -> str:
+    return "not given" if value is None else json.dumps(value, ensure_ascii=False)
+
+
+#: The options that change how a job runs and not its result. They may differ between its runs.
+TUNING_OPTIONS = ("max_errors", "merge_workers", "shard_size")
 
 
 class Spec(BaseModel):
@@ -153,6 +162,16 @@ class Spec(BaseModel):
     @property
     def least_slots(self) -> int:
         return 1
+
+    def changes_since(self, earlier: "Spec", *, ignoring: Container[str] = ()) -> Iterator[str]:
+        """The differences in options that bear on the result, in words."""
+        if self.job != earlier.job:
+            yield f"the job was {earlier.job}"
+            return
+        for name, now in self:
+            was = getattr(earlier, name)
+            if was != now and name not in TUNING_OPTIONS and name not in ignoring:
+                yield f"{self.option(name)} was {_shown(was)} and is now {_shown(now)}"
 
     def reads(self, format_name: str | None) -> bool:
         """Whether a file whose name tells this format is input for the job."""

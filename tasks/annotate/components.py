@@ -40,12 +40,8 @@ class Selection(NamedTuple):
 
 def select(model: Model, needs: Collection[str]) -> Selection:
     """Those that make the needed values what the whole pipeline gives. Entities stand alone."""
-    config = ConfigParser(interpolation=None)
-    config.read(model.folder / "config.cfg", "utf-8")
-    every = json.loads(config["nlp"]["pipeline"])
-    disabled = json.loads(config["nlp"].get("disabled", "[]"))
-    enabled = (name for name in every if name not in disabled)
-    factories = {name: json.loads(config[f"components.{name}"]["factory"]) for name in enabled}
+    config = _config_of(model)
+    every, factories = json.loads(config["nlp"]["pipeline"]), _enabled_factories(config)
     wanted = _factories_for(needs, model, factories)
     if any(_listens(config, name) for name in factories if factories[name] in wanted):
         wanted |= _EMBEDDERS
@@ -53,6 +49,23 @@ def select(model: Model, needs: Collection[str]) -> Selection:
     has_sentences = bool((_PARSERS | _SPLITTERS) & set(factories.values()))
     exclude = tuple(name for name in every if name not in run)
     return Selection(run, exclude, "sentences" in needs and not has_sentences)
+
+
+def can_give(model: Model, need: str) -> bool:
+    return not _SET_BY[need].isdisjoint(_enabled_factories(_config_of(model)).values())
+
+
+def _config_of(model: Model) -> ConfigParser:
+    config = ConfigParser(interpolation=None)
+    config.read_string((model.folder / "config.cfg").read_text("utf-8"))  # `read` hides errors.
+    return config
+
+
+def _enabled_factories(config: ConfigParser) -> dict[str, str]:
+    """The factory of each component that runs by default, in the pipeline's order."""
+    disabled = json.loads(config["nlp"].get("disabled", "[]"))
+    enabled = (name for name in json.loads(config["nlp"]["pipeline"]) if name not in disabled)
+    return {name: json.loads(config[f"components.{name}"]["factory"]) for name in enabled}
 
 
 def _factories_for(needs: Collection[str], model: Model, factories: dict[str, str]) -> set[str]:

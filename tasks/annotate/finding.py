@@ -12,6 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
+from urllib.error import HTTPError
 from urllib.request import urlopen
 from zipfile import BadZipFile, ZipFile
 
@@ -19,6 +20,7 @@ from shardmill.broker import conda
 from shardmill.broker.errors import UsageError
 from shardmill.broker.settings import Settings
 from shardmill.tasks.digests import digest_of
+from shardmill.tasks.failures import raise_if_passing
 from shardmill.tasks.storage import confine_folder
 
 _OFFICIAL = re.compile(r"[a-z]{2,3}_(core|dep|ent|sent)_(web|news|wiki|ud)_(sm|md|lg|trf)")
@@ -86,6 +88,8 @@ def _fetch(name: str, series: str, folder: Path, notify: Callable[[str], None]) 
         try:
             conda.unpack(f"spacy-model-{name} {series}.*", folder)
         except conda.NotFetched as also:
+            if isinstance(error, HTTPError):  # The server is there, and may only be busy.
+                raise_if_passing(error)
             raise UsageError(
                 f"Cannot fetch {name} from spaCy's releases ({error}) or from conda-forge "
                 f"({also}). Check the name, or install the model on the workers."

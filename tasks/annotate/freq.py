@@ -40,7 +40,7 @@ class FreqKind(SpacyKind[Freq]):
         model = find_model(spec.model, notify)
         if spec.labels:
             loading.check_labels(spec.labels, model)
-        return loading.prepare_model(model, _needs(spec), notify)
+        return loading.prepare_model(model, _needs(spec))
 
     def stages(self, spec: Freq, shards: Sequence[Shard]) -> list[Stage]:
         return [

@@ -4,30 +4,43 @@ import sys
 from collections.abc import Collection
 from hashlib import sha256
 from importlib import import_module
+from importlib.metadata import distributions
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
+
+from packaging.requirements import Requirement
 
 from shardmill.broker.errors import JobFailed, UsageError
 from shardmill.broker.specs import WithFilters, WithModel
 from shardmill.tasks.annotate.components import select
 from shardmill.tasks.annotate.finding import Model, find_model
-from shardmill.tasks.kinds import Notify, Preparation
+from shardmill.tasks.kinds import Preparation
 
 if TYPE_CHECKING:
     from shardmill.tasks.annotate.pipeline import Pipeline
 
 
-def prepare_model(
-    model: Model, needs: Collection[str], notify: Notify, patterns: bytes = b""
-) -> Preparation:
+def prepare_model(model: Model, needs: Collection[str], patterns: bytes = b"") -> Preparation:
+    _check_requirements(model)
     language = model.meta["lang"]
-    notify(f"Model: {model.name}, for the language {language}.")
     digests = {"model": model.digest}
     if patterns:
         digests["file of patterns"] = sha256(patterns).hexdigest()
     components = list(select(model, needs).run)
     settings = {"model": model.name, "language": language, "components": components}
-    return Preparation(digests, settings, patterns)
+    description = f"Model: {model.name}, for the language {language}."
+    return Preparation(digests, settings, patterns, description)
+
+
+def _check_requirements(model: Model) -> None:
+    """A fetched model comes without the packages that it needs, such as a word segmenter."""
+    for requirement in map(Requirement, model.meta.get("requirements") or ()):
+        is_needed = requirement.marker is None or requirement.marker.evaluate()
+        if is_needed and not any(distributions(name=requirement.name)):
+            raise UsageError(
+                f"The model {model.name} needs the package {requirement.name}. "
+                f"On the workers, run: pip install '{requirement}'"
+            )
 
 
 def load_pipeline(spec: WithModel, needs: Collection[str], preparation: Preparation) -> "Pipeline":

@@ -29,7 +29,7 @@ class NerKind(SpacyKind[Ner], RecordKind[Ner]):
         model = find_model(spec.model, notify)
         loading.check_labels(spec.labels, model, own={each["label"] for each in patterns})
         stored = json.dumps(patterns).encode() if patterns else b""
-        return loading.prepare_model(model, _needs(patterns), notify, stored)
+        return loading.prepare_model(model, _needs(patterns), stored)
 
     def load(self, spec: Ner, preparation: Preparation) -> Function:
         pipeline = loading.load_pipeline(

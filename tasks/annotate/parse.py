@@ -9,13 +9,14 @@ from itertools import islice
 from typing import Any
 
 from shardmill.broker.errors import UsageError
+from shardmill.broker.settings import Settings
 from shardmill.broker.specs import Parse
 from shardmill.broker.wording import some_of
 from shardmill.tasks.corpus.records import Record
 from shardmill.tasks.kinds import Notify, Preparation
 from shardmill.tasks.pulse import pulse
 from shardmill.tasks.rows.kind import RecordKind
-from shardmill.tasks.rows.runner import Function
+from shardmill.tasks.rows.runner import Function, Outcome, or_failure
 from shardmill.tasks.storage import read_text
 
 #: A chart takes cubic time.
@@ -39,12 +40,17 @@ class ParseKind(RecordKind[Parse]):
         from nltk import CFG, ChartParser
 
         grammar = CFG.fromstring(preparation.content.decode())
-        parser = ChartParser(grammar)
+        # NLTK's own 5 s would let the machine's load decide which sentences get their trees.
+        seconds = Settings.load().stall_seconds / 2
+        parser = ChartParser(grammar, max_time=seconds)
         lexicon = {s for rule in grammar.productions() for s in rule.rhs() if isinstance(s, str)}
 
         def parse(text: str) -> dict[str, Any]:
             words = _words_of(text, lexicon)
-            chart = parser.chart_parse(words)
+            try:
+                chart = parser.chart_parse(words)
+            except TimeoutError:
+                raise ValueError(f"Parsing it takes over {seconds:g} s. Shorten it.") from None
             roots = chart.select(start=0, end=len(words), lhs=grammar.start(), is_complete=True)
             trees = (tree for root in roots for tree in _trees(chart, root))
             try:
@@ -53,11 +59,11 @@ class ParseKind(RecordKind[Parse]):
                 raise ValueError("Its tree is too deep to be written.") from None
             return {"trees": found[: spec.max_trees], "has_more": len(found) > spec.max_trees}
 
-        def parse_all(records: Sequence[Record]) -> list[dict[str, Any]]:
-            rows: list[dict[str, Any]] = []
+        def parse_all(records: Sequence[Record]) -> list[Outcome]:
+            rows: list[Outcome] = []
             for record in records:
                 pulse(len(rows) / len(records))
-                rows.append(parse(record.text))
+                rows.append(or_failure(parse, record.text))
             return rows
 
         return parse_all

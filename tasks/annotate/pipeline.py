@@ -21,6 +21,7 @@ from shardmill.tasks.annotate.shortcuts import (
     multiply_with_numpy,
     recognize_entities,
 )
+from shardmill.tasks.failures import raise_if_passing
 from shardmill.tasks.pulse import pulse
 
 Extract = TypeVar("Extract")
@@ -36,6 +37,7 @@ class Pipeline:
         try:
             self._nlp = spacy.load(model.package or model.folder, exclude=list(selection.exclude))
         except (OSError, ValueError, ImportError) as error:
+            raise_if_passing(error)
             raise UsageError(f"spaCy cannot load {model.name} ({_gist(error)}).") from error
         if selection.add_sentencizer:
             self._nlp.add_pipe("sentencizer")

@@ -56,7 +56,7 @@ class SummarizeKind(SpacyKind[Summarize], RecordKind[Summarize]):
     pace = 80e3
 
     def resolve(self, spec: Summarize, notify: Notify) -> Preparation:
-        return loading.prepare_model(find_model(spec.model, notify), _needs(spec), notify)
+        return loading.prepare_model(find_model(spec.model, notify), _needs(spec))
 
     def load(self, spec: Summarize, preparation: Preparation) -> Function:
         pipeline = loading.load_pipeline(spec, _needs(spec), preparation)

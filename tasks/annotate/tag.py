@@ -1,10 +1,12 @@
 """tag as a record job."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from shardmill.broker.specs import Tag, Token
 from shardmill.tasks.annotate import loading
+from shardmill.tasks.annotate.components import can_give
 from shardmill.tasks.annotate.conllu import ConlluPart
 from shardmill.tasks.annotate.finding import find_model
 from shardmill.tasks.annotate.kind import SpacyKind
@@ -31,10 +33,22 @@ class TagKind(SpacyKind[Tag], RecordKind[Tag]):
     def resolve(self, spec: Tag, notify: Notify) -> Preparation:
         if "wordnet_lemma" in spec.fields:
             wordnet()
-        return loading.prepare_model(find_model(spec.model, notify), _needs(spec), notify)
+        model = find_model(spec.model, notify)
+        # Nobody has asked for the default fields, and Chinese, for one, has no lemmas.
+        has_default_fields = spec.fields == Tag.model_fields["fields"].default
+        if not has_default_fields or can_give(model, "lemma"):
+            return loading.prepare_model(model, _needs(spec))
+        preparation = loading.prepare_model(model, _needs(spec) - {"lemma"})
+        return replace(
+            preparation,
+            settings=preparation.settings | {"lemmas": False},
+            description=f"{preparation.description} It gives no lemmas, so they are null.",
+        )
 
     def load(self, spec: Tag, preparation: Preparation) -> Function:
-        pipeline = loading.load_pipeline(spec, _needs(spec), preparation)
+        has_lemmas = preparation.settings.get("lemmas", True)
+        needs = _needs(spec) if has_lemmas else _needs(spec) - {"lemma"}
+        pipeline = loading.load_pipeline(spec, needs, preparation)
         if "wordnet_lemma" in spec.fields:
             wordnet()
         chosen, omitted = spec.chosen, spec.omitted
@@ -43,6 +57,8 @@ class TagKind(SpacyKind[Tag], RecordKind[Tag]):
         def extract(doc: "Doc", offset: int) -> dict[str, Any]:
             tokens = kept_tokens(doc, spec, spaces=spec.format != "conllu")
             piece = {name: column_of(name, tokens, offset) for name in fields}
+            if not has_lemmas:
+                piece["lemma"] = [None] * len(tokens)
             if spec.format == "conllu" and "head" in piece:
                 piece["head"] = heads_past_spaces(tokens)
             if "sentences" in chosen:

@@ -13,9 +13,8 @@ import pyarrow.parquet as pq
 from shardmill.broker.errors import UsageError
 from shardmill.broker.wording import gist_of, some_of
 from shardmill.tasks.bpe.splitting import Splitting
-from shardmill.tasks.failures import is_of_the_storage
 from shardmill.tasks.kinds import Notify
-from shardmill.tasks.storage import locate
+from shardmill.tasks.storage import open_input
 
 _SIGNATURE = b"shardmill.splitting"
 _SPECIAL = b"shardmill.special_tokens"
@@ -95,9 +94,8 @@ def read_table(url: str, splitting: Splitting) -> Iterator[Columns]:
 @contextmanager
 def _opened(url: str) -> Iterator[tuple[pq.ParquetFile, list[str]]]:
     """The table, and the names of its two columns as it spells them."""
-    fs, path = locate(url)
     try:
-        with fs.open(path) as file:
+        with open_input(url) as file:
             table = pq.ParquetFile(file, page_checksum_verification=True)
             names = {name.lower(): name for name in table.schema_arrow.names}
             if not {"word", "count"} <= names.keys():
@@ -107,7 +105,7 @@ def _opened(url: str) -> Iterator[tuple[pq.ParquetFile, list[str]]]:
                 )
             yield table, [names["word"], names["count"]]
     except (pa.ArrowException, OSError) as error:
-        if isinstance(error, MemoryError) or is_of_the_storage(error):
+        if isinstance(error, MemoryError):
             raise
         cause = gist_of(error)
         raise UsageError(f"{url} is no Parquet table of words and counts ({cause}).") from error

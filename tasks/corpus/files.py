@@ -1,24 +1,43 @@
 """From the inputs that a user names to the files of the corpus, in a stable order."""
 
+import errno
 import json
 import posixpath
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 from glob import has_magic
-from typing import Any, NamedTuple
+from hashlib import file_digest
+from io import RawIOBase
+from typing import Any, BinaryIO, NamedTuple, cast
 
 from shardmill.broker.errors import JobFailed, UsageError
 from shardmill.broker.questions import is_upload
 from shardmill.broker.specs import COUNTS_FILE, Spec
 from shardmill.broker.wording import printable, some_of, this_worker
 from shardmill.tasks.corpus.formats import format_of
-from shardmill.tasks.failures import may_pass
+from shardmill.tasks.corpus.links import glob, leads_back
+from shardmill.tasks.failures import raise_if_passing
 from shardmill.tasks.folder import ERRORS, MANIFEST, OWNER, WORK
-from shardmill.tasks.storage import confine, exists, locate
+from shardmill.tasks.storage import (
+    canonical,
+    confine,
+    exists,
+    is_local,
+    lies_in,
+    locate,
+    open_input,
+)
 
 _MARKERS = ("_SUCCESS", "_metadata", "_common_metadata", "__MACOSX")
-_VERSIONS = ("ETag", "etag", "generation", "mtime", "LastModified", "Last-Modified", "created")
+#: What storages call the value that changes with a file's content, the most telling first.
+_VERSIONS = (
+    *("ETag", "etag", "generation", "blob_id", "xet_hash", "sha", "Content-MD5", "Digest"),
+    *("mtime", "LastModified", "Last-Modified", "last_modified", "modify", "created"),
+)
+#: Starts the version of a file whose storage tells none, so that its content had to be hashed.
+_HASHED = "sha256:"
 
 Info = dict[str, Any]
 
@@ -31,21 +50,37 @@ class File:
     version: str
     #: It is a table of word counts, which its job reads by itself as one record.
     is_counts: bool = False
+    #: The commit at which a file on the hub is read. Another commit may hold the same file.
+    commit: str = field(default="", compare=False)
+
+    def open(self) -> AbstractContextManager[BinaryIO]:
+        return open_input(self._url, is_pinned=bool(self.commit))
 
     def check_unchanged(self) -> None:
-        fs, path = locate(self.path)
+        fs, path = locate(self._url, is_pinned=bool(self.commit))
         try:
-            now = _file(self.path, fs.info(path))
-        except (FileNotFoundError, NotADirectoryError):
+            info = fs.info(path)
+        except (FileNotFoundError, NotADirectoryError) as error:
+            raise_if_passing(error)
             raise JobFailed(
                 f"{self.path} is gone, or {this_worker()} cannot see it. "
                 "Once all workers can, run the job again to resume it."
             ) from None
-        if now != replace(self, is_counts=False):
+        # A hash is not worth a second reading of the whole file by each of its units.
+        version = "" if self.version.startswith(_HASHED) else self.version
+        if (info["size"], _version_in(info, self.path)) != (self.size, version):
             raise JobFailed(
                 f"{self.path} changed while the job ran, or {this_worker()} sees another file "
                 "there. Go on with --retry, which reads it anew, or start over with --overwrite."
             )
+
+    @property
+    def _url(self) -> str:
+        if not self.commit:
+            return self.path
+        from shardmill.tasks.hub import url_at
+
+        return url_at(self.path, self.commit)
 
 
 class Listing(NamedTuple):
@@ -119,20 +154,27 @@ class _Walk:
     def __init__(self, url: str, output: str | None, *, wants_counts: bool = False) -> None:
         self._fs, self._root = locate(url)
         self._scheme = url.rstrip("/").removesuffix(self._root.rstrip("/")) if "://" in url else ""
-        self._output, self._wants_counts = output, wants_counts
+        self._output, self._wants_counts = output and canonical(output), wants_counts
+        self._is_in_output = cache(self._lies_in_output)
 
     def __iter__(self) -> Iterator[File]:
         fs, root = self._fs, self._root
-        with suppress(FileNotFoundError, NotADirectoryError):
-            info = fs.info(root)
-            if info["type"] == "directory":
-                return self._folder(root)
+        if (info := self._info(root)) is None:
+            matches = glob(fs, root) if has_magic(root) else {}
+            # As in a shell, a wildcard does not lead into a hidden folder.
+            visible = (
+                each for name, each in matches.items() if name.count("/.") <= root.count("/.")
+            )
+            return self._entries(visible)
+        if info["type"] != "directory":
             is_marker = posixpath.basename(root) in _MARKERS
-            return iter([] if is_marker else [_file(self._scheme + root, info)])
-        matches = fs.glob(root, detail=True) if has_magic(root) else {}
-        # As in a shell, a wildcard does not lead into a hidden folder.
-        visible = [info for name, info in matches.items() if name.count("/.") <= root.count("/.")]
-        return self._entries(visible)
+            return iter([] if is_marker else [self._file(root, info)])
+        if self._is_in_output(root):
+            raise UsageError(
+                f"The job would replace its own input {self._scheme}{root}. "
+                "Give another folder as the output."
+            )
+        return self._folder(root)
 
     def _folder(self, path: str) -> Iterator[File]:
         listed = self._fs.ls(path, detail=True)
@@ -154,26 +196,62 @@ class _Walk:
     def _entries(self, entries: Iterable[Info]) -> Iterator[File]:
         for entry in sorted(entries, key=lambda entry: entry["name"]):
             path = entry["name"].rstrip("/")
-            name, url = posixpath.basename(path), self._scheme + path
-            is_output = self._output and f"{url}/".startswith(f"{self._output}/")
-            if name.startswith(".") or name in _MARKERS or is_output:
+            folder, name = posixpath.split(path)
+            if name.startswith(".") or name in _MARKERS or self._is_in_output(folder):
                 continue
+            url = self._scheme + path
             confine(url)
-            try:
-                info = self._fs.info(path) if entry.get("islink") else entry
-            except OSError as error:
-                if may_pass(error):
-                    raise
-                raise UsageError(f"{url} is a broken link. Repair or remove it.") from error
-            if info["type"] == "directory":
-                yield from self._folder(path)
+            info = self._info(path) if entry.get("islink") else entry
+            if info and info["type"] != "directory":
+                yield self._file(path, info)
+            elif self._is_in_output(path):  # A link to the output is broken until the job starts.
+                continue
+            elif info is None:
+                raise UsageError(f"{url} is a broken link. Repair or remove it.")
+            elif entry.get("islink") and is_local(self._fs) and leads_back(path):
+                raise _loop_of_links(url)
             else:
-                yield _file(url, info)
+                yield from self._folder(path)
+
+    def _info(self, path: str) -> Info | None:
+        """That of a link's target, or None if there is no such file."""
+        try:
+            return dict(self._fs.info(path))
+        except (FileNotFoundError, NotADirectoryError) as error:
+            raise_if_passing(error)
+            return None
+        except OSError as error:
+            if error.errno == errno.ELOOP:
+                raise _loop_of_links(self._scheme + path) from None
+            raise
+
+    def _lies_in_output(self, folder: str) -> bool:
+        return bool(self._output and lies_in(canonical(self._scheme + folder), self._output))
+
+    def _file(self, path: str, info: Info) -> File:
+        url = self._scheme + path
+        if info["type"] != "file" or info["size"] is None:
+            raise UsageError(f"{url} is a pipe, or has no known size. Save it as a file first.")
+        version = _version_in(info, url)
+        if not version and not is_upload(url):
+            with open_input(url) as file:
+                version = _HASHED + file_digest(cast(RawIOBase, file), "sha256").hexdigest()
+        return File(url, info["size"], version, commit=self._commit)
+
+    @cached_property
+    def _commit(self) -> str:
+        if self._scheme != "hf://":
+            return ""
+        from shardmill.tasks.hub import commit_of_url
+
+        return commit_of_url(self._scheme + self._root)
 
 
-def _file(url: str, info: Info) -> File:
-    if info["type"] != "file" or info["size"] is None:
-        raise UsageError(f"{url} is a pipe, or has no known size. Save it as a file first.")
+def _version_in(info: Info, url: str) -> str:
     if is_upload(url):  # Its name tells its content, whenever it was written.
-        return File(url, info["size"], "")
-    return File(url, info["size"], next((str(info[key]) for key in _VERSIONS if key in info), ""))
+        return ""
+    return next((str(info[key]) for key in _VERSIONS if info.get(key) is not None), "")
+
+
+def _loop_of_links(url: str) -> UsageError:
+    return UsageError(f"{url} is a loop of links: it leads back to itself. Remove it.")

@@ -16,6 +16,7 @@ from shardmill.tasks.corpus.records import (
     BadFile,
     Failure,
     Frame,
+    Origin,
     Record,
     Shortcut,
     Texts,
@@ -24,7 +25,7 @@ from shardmill.tasks.corpus.records import (
 )
 from shardmill.tasks.corpus.shards import has_ranges
 from shardmill.tasks.corpus.source import CutFinder, Source
-from shardmill.tasks.storage import locate
+from shardmill.tasks.failures import StorageError
 
 _BYTES_AT_ONCE = 1 << 17
 
@@ -40,12 +41,11 @@ class Corpus:
     @contextmanager
     def open(self, index: int) -> Iterator[Source]:
         file = self.files[index]
-        fs, path = locate(file.path)
         try:
-            with fs.open(path) as raw:
+            with file.open() as raw:
                 compression = format_of(file.path)[1]
                 yield Source(raw, file.path, file.size, compression, self.spec, self.find_cut)
-        except (BadFile, OSError):
+        except (BadFile, StorageError):
             file.check_unchanged()  # That would be the better explanation.
             raise
         file.check_unchanged()
@@ -67,9 +67,12 @@ class Corpus:
             frames = (frame for frame in frames if self._draws(index, lines_before + frame[0]))
         return frames
 
-    def items(self, index: int, frames: Iterable[Frame]) -> Iterator[Record | Failure]:
+    def items(
+        self, index: int, frames: Iterable[Frame], origin: Origin | None = None
+    ) -> Iterator[Record | Failure]:
+        origin = origin or Origin()
         names, takes_any_value = self.spec.text_fields, self.spec.takes_any_value
-        return (record_of(index, frame, names, takes_any_value) for frame in frames)
+        return (record_of(index, frame, names, takes_any_value, origin) for frame in frames)
 
     def texts(
         self, index: int, frames: Iterable[Frame], shortcut: Shortcut

@@ -14,6 +14,9 @@ from shardmill.broker.wording import either
 #: The largest record that is read: in bytes of JSONL, and in characters of other formats.
 MAX_RECORD_SIZE = 64 << 20
 
+#: How deeply an id or a kept field may be nested. JSON parsers give up at 128 to 200 levels.
+MAX_DEPTH = 100
+
 #: Stands in decoded text for bytes that were not valid. No valid text can hold it.
 UNDECODABLE = "\udcff"
 
@@ -28,8 +31,23 @@ Shortcut = Callable[[Sequence[bytes]], tuple[bytes, list[int]]]
 MISSING: Any = object()
 
 _AN_ARRAY = "A JSON array starts here. Read it with --input-format json."
-_KINDS = {dict: "an object", list: "a list", bool: "a boolean", NoneType: "null or invalid Unicode"}
+_KINDS = {dict: "an object", list: "a list", bool: "a boolean", NoneType: "null"}
 _SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class MendedFields(dict[str, Any]):
+    """Fields that held half a surrogate pair, as a text that was cut inside an emoji does.
+
+    No Unicode text can hold one, so it has become U+FFFD, as in tiktoken.
+    """
+
+
+class Origin(NamedTuple):
+    """Where a shard's records come from, in terms that do not depend on the shards."""
+
+    #: The file's place in the corpus, or "-" for records that a client has sent.
+    name: str = "-"
+    lines_before: int = 0
 
 
 class Record(NamedTuple):
@@ -41,6 +59,12 @@ class Record(NamedTuple):
     fields: dict[str, Any]
     #: Of all its fields, roughly.
     size: int
+    origin: Origin = Origin()
+
+    @property
+    def place(self) -> str:
+        """What tells the record from all others of its job, such as "2:1045"."""
+        return f"{self.origin.name}:{self.origin.lines_before + self.line}"
 
 
 class Texts(NamedTuple):
@@ -80,11 +104,11 @@ def undecodable(line: int, encoding: str) -> Frame:
 
 
 def record_of(
-    file: int, frame: Frame, text_fields: Sequence[str], takes_any_value: bool
+    file: int, frame: Frame, text_fields: Sequence[str], takes_any_value: bool, origin: Origin
 ) -> Record | Failure:
     line, content = frame
     if isinstance(content, str):
-        return Record(file, line, content, {text_fields[-1]: content}, len(content))
+        return Record(file, line, content, {text_fields[-1]: content}, len(content), origin)
     fields = _parse(content) if isinstance(content, bytes) else content
     if isinstance(fields, tuple):
         return Failure(file, line, fields[0], {})
@@ -92,9 +116,9 @@ def record_of(
     for name in text_fields:
         text = field_of(fields, name)
         if isinstance(text, str):
-            return Record(file, line, text, fields, size_of(content))
+            return Record(file, line, text, fields, size_of(content), origin)
         if takes_any_value and text is not MISSING and text is not None:
-            return Record(file, line, "", fields, size_of(content))
+            return Record(file, line, "", fields, size_of(content), origin)
         if text is not MISSING:
             reason = f'The field "{name}" is {_KINDS.get(type(text), "a number")}, and not text.'
     reason = reason or f"There is no field {either(text_fields)}. Its fields: {names_of(fields)}."
@@ -106,6 +130,25 @@ def id_from(own: Any, path: str, line: int | None) -> Any:
     if own is not None:
         return own
     return f"{path}:{line}" if line else path
+
+
+def id_of_failed(own: Any, path: str, line: int | None) -> Any:
+    """A failed record's id. Its own may be what it failed for."""
+    return id_from(None if is_too_deep(own) else own, path, line)
+
+
+def is_too_deep(value: Any, depth: int = MAX_DEPTH) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    inner = value.values() if isinstance(value, dict) else value
+    return depth == 0 or any(is_too_deep(each, depth - 1) for each in inner)
+
+
+def half_pairs_warning(records: int, first: str) -> str:
+    which = f"{records:,} records, the first at {first}, hold" if records > 1 else f"{first} holds"
+    return (
+        f"{which} half a surrogate pair, as a text cut inside an emoji does. It was read as U+FFFD."
+    )
 
 
 def size_of(content: object) -> int:
@@ -148,9 +191,11 @@ def _parse(data: bytes) -> dict[str, Any] | tuple[str]:
 
 
 def _parse_with_care(data: bytes) -> dict[str, Any] | tuple[str]:
-    """Say what is wrong. Half an emoji, as in a text cut short, spoils only its own field."""
+    """Parse what the quick parser has refused, or say what is wrong with it."""
     try:
-        fields = json.loads(data.decode(), object_pairs_hook=_without_surrogates)
+        fields = json.loads(data.decode())
+        if isinstance(fields, dict) and (mended := _without_surrogates(fields)) != fields:
+            return MendedFields(mended)
     except UnicodeDecodeError as error:
         return (f"Invalid UTF-8 at byte {error.start + 1}. For another encoding, give --encoding.",)
     except json.JSONDecodeError as error:
@@ -170,10 +215,9 @@ def _as_object(value: Any) -> dict[str, Any] | tuple[str]:
     return value if isinstance(value, dict) else ("The record is not a JSON object.",)
 
 
-def _without_surrogates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    def valid(value: Any) -> Any:
-        if isinstance(value, list):
-            return list(map(valid, value))
-        return None if isinstance(value, str) and _SURROGATE.search(value) else value
-
-    return {name: valid(value) for name, value in pairs if not _SURROGATE.search(name)}
+def _without_surrogates(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {_without_surrogates(key): _without_surrogates(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_without_surrogates, value))
+    return _SURROGATE.sub("\ufffd", value) if isinstance(value, str) else value

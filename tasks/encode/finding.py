@@ -5,15 +5,15 @@ import posixpath
 from collections.abc import Callable
 from contextlib import suppress
 from hashlib import sha256
-from pathlib import Path
 from typing import Any
 
 from tokenizers import Tokenizer
 
 from shardmill.broker.errors import UsageError
 from shardmill.broker.specs import END_OF_WORD, Encode
-from shardmill.broker.wording import gist_of, some_of
+from shardmill.broker.wording import some_of
 from shardmill.tasks.encode.classic import as_tokenizer_json
+from shardmill.tasks.failures import raise_if_passing
 from shardmill.tasks.folder import MANIFEST, OWNER
 from shardmill.tasks.kinds import Preparation
 from shardmill.tasks.storage import confine, exists, locate
@@ -33,6 +33,7 @@ def find_tokenizer(spec: Encode) -> Preparation:
         model = model or _classic(fetch)
         tokenizer = Tokenizer.from_buffer(model) if model else None
     except Exception as error:  # tokenizers raises nothing narrower.
+        raise_if_passing(error)
         raise UsageError(f"{name} is not a tokenizer ({error}). {_CHOICES}") from error
     if not model or not tokenizer:
         raise UsageError(f"There is no tokenizer at {name}. {_CHOICES}")
@@ -80,24 +81,10 @@ def _from_storage(url: str) -> Fetch:
 
 
 def _from_hub(name: str) -> tuple[Fetch, str]:
-    from huggingface_hub import errors, hf_hub_download
+    from shardmill.tasks import hub
 
-    try:
-        first = Path(hf_hub_download(name, "tokenizer.json"))
-    except (OSError, ValueError, errors.EntryNotFoundError) as error:
-        cause = gist_of(error)
-        raise UsageError(
-            f"{name} is no file or folder, and the Hub gave no tokenizer.json for it ({cause}). "
-            "Check the name. A gated model needs HF_TOKEN on the workers."
-        ) from error
-    revision = first.parent.name  # The cache keeps each commit's files in a folder of its name.
-
-    def fetch(file: str) -> bytes | None:
-        with suppress(errors.EntryNotFoundError):
-            return Path(hf_hub_download(name, file, revision=revision)).read_bytes()
-        return None
-
-    return fetch, revision
+    commit = hub.commit_of(name, None, "tokenizer.json")
+    return lambda file: hub.read_if_there(name, commit, file), commit
 
 
 def _eos_id(spec: Encode, tokenizer: Tokenizer, fetch: Fetch) -> int:

@@ -82,11 +82,3 @@ def by_record(
         outcomes = [own] if isinstance(own, Exception) else list(islice(results, len(own)))
         errors = [outcome for outcome in outcomes if isinstance(outcome, Exception)]
         yield errors[0] if errors else [o for o in outcomes if not isinstance(o, Exception)]
-
-
-def or_failure(prepare: Callable[[Item], Result], item: Item) -> Result | Exception:
-    """A record that is refused fails alone, without its batch being run again."""
-    try:
-        return prepare(item)
-    except ValueError as error:
-        return error

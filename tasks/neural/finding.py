@@ -8,13 +8,12 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import errors, hf_hub_download, snapshot_download
-from huggingface_hub.utils.tqdm import disable_progress_bars
 from safetensors import SafetensorError, safe_open
 
-from shardmill.broker.errors import JobFailed, UsageError
-from shardmill.broker.wording import gist_of
+from shardmill.broker.errors import UsageError
+from shardmill.tasks import hub
 from shardmill.tasks.digests import digest_of
+from shardmill.tasks.failures import raise_if_passing
 from shardmill.tasks.kinds import Notify
 from shardmill.tasks.storage import confine_folder
 
@@ -22,8 +21,6 @@ _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.spm", "*.jinja"]
 _WEIGHTS = ["model.safetensors", "model-*.safetensors", "model.safetensors-*"]
 _INDEX = "model.safetensors.index.json"
 _BYTES_OF = {"float32": 4, "bfloat16": 2, "float16": 2}
-
-disable_progress_bars()
 
 
 @dataclass(frozen=True)
@@ -62,7 +59,7 @@ class ModelFiles:
         shards = set(self.read(_INDEX).get("weight_map", {}).values()) or {_WEIGHTS[0]}
         if self.revision and not all((self.folder / name).exists() for name in shards):
             notify(f"Fetching the model {self.name}. This happens once.")
-            _download(self.name, self.revision, _WEIGHTS)
+            hub.fetch_files(self.name, self.revision, _WEIGHTS)
         if not self._matching(_WEIGHTS):
             raise UsageError(
                 f"{self.name} has no weights in safetensors, and other formats can run code when "
@@ -80,8 +77,7 @@ def find_model(name: str, revision: str | None) -> ModelFiles:
     if name.startswith("/"):
         confine_folder(Path(name))
     if not name.startswith("/"):
-        folder = _download(name, revision, _SMALL_FILES)
-        files = ModelFiles(name, folder, folder.name)  # The cache names each folder by its commit.
+        files = _on_the_hub(name, revision)
     elif Path(name, "config.json").is_file():
         files = ModelFiles(name, Path(name), None)
     else:
@@ -97,28 +93,13 @@ def find_model(name: str, revision: str | None) -> ModelFiles:
     return files
 
 
-def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
-    try:
-        # By itself, a snapshot would settle for what the cache holds when the hub refuses it.
-        commit = Path(hf_hub_download(name, "config.json", revision=revision)).parent.name
-        found = snapshot_download(
-            name, revision=commit, allow_patterns=patterns, ignore_patterns="*/*"
-        )
-    except errors.GatedRepoError as error:
-        raise JobFailed(
-            f"{name} is gated. Accept its terms on the Hugging Face Hub, and give the workers that "
-            "account's HF_TOKEN."
-        ) from error
-    except (OSError, ValueError, errors.EntryNotFoundError) as error:
-        if getattr(error, "errno", None):
-            raise  # The disk's fault.
-        cause = gist_of(error)
-        raise UsageError(
-            f"{name} is no folder, and the Hub gave no such model ({cause}). Check the name"
-            f"{' and the --revision' * bool(revision)}. "
-            "A private model needs HF_TOKEN on the workers."
-        ) from error
-    return Path(found)
+def _on_the_hub(name: str, revision: str | None) -> ModelFiles:
+    named = hub.commit_of(name, revision, "config.json")
+    folder = hub.fetch_files(name, named, _SMALL_FILES)
+    commit = hub.commit_with_safetensors(name, named, [*_SMALL_FILES, "pytorch_model*"])
+    if commit != named:
+        folder = hub.fetch_files(name, commit, _SMALL_FILES)
+    return ModelFiles(name, folder, commit)
 
 
 def _is_built_in(model_type: str) -> bool:
@@ -132,4 +113,5 @@ def _numbers_in(path: Path) -> int:
         with safe_open(path, "numpy") as weights:
             return sum(prod(weights.get_slice(name).get_shape()) for name in weights.keys())  # noqa: SIM118
     except SafetensorError as error:
+        raise_if_passing(error)
         raise UsageError(f"{path} is damaged ({error}). Replace it.") from None

@@ -2,17 +2,22 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
+from functools import partial
 from hashlib import blake2b
+from secrets import randbits
 from typing import TYPE_CHECKING
 
 from shardmill.broker.errors import UsageError
 from shardmill.broker.specs import Generate
 from shardmill.tasks.corpus.records import MISSING, Record, field_of
-from shardmill.tasks.neural.batches import or_failure
+from shardmill.tasks.kinds import Notify, Preparation
 from shardmill.tasks.neural.finding import ModelFiles
-from shardmill.tasks.neural.kind import SEQUENCE_TO_SEQUENCE, Head, NeuralKind
+from shardmill.tasks.neural.kind import SEQUENCE_TO_SEQUENCE, Head, NeuralKind, Rows
 from shardmill.tasks.neural.prompts import Prompter, content_of
-from shardmill.tasks.rows.runner import Outcome
+from shardmill.tasks.rows.runner import Outcome, or_failure
+from shardmill.tasks.unit import Facts
 
 if TYPE_CHECKING:
     from shardmill.tasks.neural.model import Model
@@ -42,11 +47,30 @@ class GenerateKind(NeuralKind[Generate]):
                 "Put the text into --prompt."
             )
 
-    def rows(self, spec: Generate, model: "Model", records: Sequence[Record]) -> list[Outcome]:
+    def prepare(
+        self, spec: Generate, first_records: Sequence[Record], notify: Notify
+    ) -> Preparation:
+        """A chat template may print the date, so all of a job's prompts get that of its plan."""
+        preparation = super().prepare(spec, first_records, notify)
+        date = datetime.now().astimezone().isoformat(timespec="seconds")
+        return replace(preparation, settings=preparation.settings | {"date": date})
+
+    def rows_under(self, spec: Generate, settings: Facts) -> Rows:
+        date = datetime.fromisoformat(settings["date"]) if "date" in settings else None
+        return partial(self.rows, spec, date=date)
+
+    def rows(
+        self,
+        spec: Generate,
+        model: "Model",
+        records: Sequence[Record],
+        date: datetime | None = None,
+    ) -> list[Outcome]:
         from shardmill.tasks.neural.writing import write
         from shardmill.tasks.neural.writing.drafts import Draft, Rules
 
-        prompter, is_decoder = Prompter(spec, model.reader), not model.config.is_encoder_decoder
+        prompter = Prompter(spec, model.reader, date or datetime.now().astimezone())
+        is_decoder = not model.config.is_encoder_decoder
         limit = (model.positions or _ANY_LENGTH) if is_decoder else model.window
         longest = limit - is_decoder  # A decoder needs room for one new token.
 
@@ -75,9 +99,15 @@ class GenerateKind(NeuralKind[Generate]):
 
 
 def _seed_of(record: Record, prompt: list[int], spec: Generate) -> int:
-    """From the job's seed and the record alone. Neither its place nor its batch matters."""
+    """A record's seed follows from the job's, its id or else its place, and its prompt.
+
+    So neither shards nor batches matter. A request without a seed gets a fresh one.
+    """
+    if "seed" not in spec.model_fields_set:
+        return randbits(56)
     own_id = field_of(record.fields, spec.id_field)
-    identity = json.dumps([spec.seed, "" if own_id in (MISSING, None) else str(own_id), prompt])
+    name = record.place if own_id in (MISSING, None, "") else str(own_id)
+    identity = json.dumps([spec.seed, name, prompt])
     return int.from_bytes(blake2b(identity.encode(), digest_size=7).digest())
 
 

@@ -1,8 +1,9 @@
 """What the jobs on transformers share: fix the model when the job is planned, and load that one."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from rich.filesize import decimal
@@ -10,17 +11,20 @@ from rich.filesize import decimal
 from shardmill.broker.errors import JobFailed, UsageError
 from shardmill.broker.specs import RecordSpec, WithTransformer
 from shardmill.tasks.corpus.records import Record
+from shardmill.tasks.failures import storage_errors
 from shardmill.tasks.kinds import Notify, Preparation
 from shardmill.tasks.neural.device import current_device
 from shardmill.tasks.neural.finding import ModelFiles, find_model
 from shardmill.tasks.rows.kind import RecordKind
 from shardmill.tasks.rows.runner import Batch, Function, Outcome
+from shardmill.tasks.unit import Facts
 
 if TYPE_CHECKING:
     from shardmill.tasks.neural.model import Model
 
 NeuralSpec = TypeVar("NeuralSpec", bound=RecordSpec[Any])
 
+Rows = Callable[["Model", Sequence[Record]], list[Outcome]]
 _GPU_SPEEDUP = 32  # Roughly. It only sizes shards.
 
 
@@ -55,6 +59,10 @@ class NeuralKind(RecordKind[NeuralSpec]):
         self, spec: NeuralSpec, model: "Model", records: Sequence[Record]
     ) -> list[Outcome]: ...
 
+    def rows_under(self, spec: NeuralSpec, settings: Facts) -> Rows:
+        """`rows` for one job. Override this to use what its plan has fixed."""
+        return partial(self.rows, spec)
+
     def check(self, spec: NeuralSpec, files: ModelFiles) -> None:
         """Refuse options that this model cannot serve."""
 
@@ -81,10 +89,10 @@ class NeuralKind(RecordKind[NeuralSpec]):
         precision = spec.precision or ("bfloat16" if device.has_bfloat16 else "float32")
         _fetch_if_it_fits(files, precision, notify)
         at = f" at {files.revision[:12]}" if files.revision else ""
-        notify(f"Model: {spec.model}{at}, in {precision}, on {device.name}.")
         return Preparation(
             digests={"model": files.digest, "precision": precision},
             settings={"model": spec.model, "revision": files.revision, "precision": precision},
+            description=f"Model: {spec.model}{at}, in {precision}, on {device.name}.",
         )
 
     def load(self, spec: NeuralSpec, preparation: Preparation) -> Function:
@@ -100,13 +108,17 @@ class NeuralKind(RecordKind[NeuralSpec]):
         size = _fetch_if_it_fits(files, settings["precision"], lambda text: None)
         key = files, preparation.digests["model"], self.head_of(files), settings["precision"]
 
+        rows = self.rows_under(spec, settings)
+
         def using() -> AbstractContextManager["Model"]:
             """Only the cache holds on to a model, so that it can let go."""
             return using_model(*key, size)
 
         def function(records: Sequence[Record]) -> list[Outcome]:
-            with using() as model:
-                return self.rows(spec, model, records)
+            with ExitStack() as stack:
+                with storage_errors():  # The model may have to be read again.
+                    model = stack.enter_context(using())
+                return rows(model, records)
 
         with using():
             return function

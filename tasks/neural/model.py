@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from shardmill.broker.errors import JobFailed, UsageError
 from shardmill.broker.wording import gist_of
+from shardmill.tasks.failures import raise_if_passing
 from shardmill.tasks.neural.batches import if_it_fits, in_batches, is_out_of_memory
 from shardmill.tasks.neural.cache import ModelCache
 from shardmill.tasks.neural.device import Device, current_device
@@ -214,6 +215,7 @@ def _read(head: Head, precision: str, files: ModelFiles) -> Model:
     except Exception as error:  # transformers raises all kinds.
         if is_out_of_memory(error):
             raise MemoryError from error
+        raise_if_passing(error)
         cause = gist_of(error)
         raise UsageError(f"{files.name} does not load as {head.description} ({cause}).") from error
     if missing := sorted(report["missing_keys"]):  # transformers would fill them at random.

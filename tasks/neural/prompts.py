@@ -3,6 +3,7 @@
 import json
 import re
 from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 from jinja2 import TemplateError
@@ -50,7 +51,9 @@ def _is_message(value: Any) -> bool:
 
 
 class Prompter:
-    def __init__(self, spec: Generate, reader: Reader) -> None:
+    def __init__(self, spec: Generate, reader: Reader, date: datetime) -> None:
+        """`date` is what a chat template takes for now."""
+        self._date = date
         self._spec, self._reader, self._tokenizer = spec, reader, reader.tokenizer
         self._is_chat = bool(self._tokenizer.chat_template) and not spec.raw
         self._special = reader.special
@@ -89,6 +92,7 @@ class Prompter:
                 tokenize=False,
                 add_generation_prompt=not goes_on,
                 continue_final_message=goes_on,
+                strftime_now=self._date.strftime,  # It hides transformers' own.
             )
         except TemplateError as error:
             raise ValueError(f"The model's chat template refuses it ({error}).") from None

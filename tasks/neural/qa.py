@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from shardmill.broker.specs import Qa
 from shardmill.tasks.corpus.records import Record, field_of
-from shardmill.tasks.neural.batches import by_record, or_failure
+from shardmill.tasks.neural.batches import by_record
 from shardmill.tasks.neural.kind import Head, NeuralKind
 from shardmill.tasks.neural.reader import Input, Tokens
 from shardmill.tasks.neural.windows import windows_of
-from shardmill.tasks.rows.runner import Outcome
+from shardmill.tasks.rows.runner import Outcome, or_failure
 
 if TYPE_CHECKING:
     from shardmill.tasks.neural.model import Model

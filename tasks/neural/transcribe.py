@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from shardmill.broker.errors import UsageError
 from shardmill.broker.specs import Transcribe
 from shardmill.tasks.corpus.records import Record
-from shardmill.tasks.neural.batches import in_batches, or_failure
+from shardmill.tasks.neural.batches import in_batches
 from shardmill.tasks.neural.finding import ModelFiles
 from shardmill.tasks.neural.kind import Head, NeuralKind
 from shardmill.tasks.neural.recording import MOST_TOKENS, RATE, Recording
 from shardmill.tasks.pulse import step_of
-from shardmill.tasks.rows.runner import Outcome
+from shardmill.tasks.rows.runner import Outcome, or_failure
 
 if TYPE_CHECKING:
     from shardmill.tasks.neural.model import Model

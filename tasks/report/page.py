@@ -13,7 +13,6 @@ from shardmill.tasks.documents import Manifest
 from shardmill.tasks.folder import MANIFEST, REPORT, REPORT_MARK, OutputFolder
 from shardmill.tasks.report import drawings
 from shardmill.tasks.report.findings import look_over
-from shardmill.tasks.storage import locate
 
 
 def write_report(output: str, compare: Sequence[str] = (), evaluate: Sequence[str] = ()) -> str:
@@ -50,8 +49,7 @@ def write_report(output: str, compare: Sequence[str] = (), evaluate: Sequence[st
         tokenizer=tokenizer,
         is_evaluation=bool(evaluate),
     )
-    fs, path = locate(f"{output}/{REPORT}")
-    fs.pipe_file(path, page.encode())
+    folder.store_report(page.encode())
     return f"{output}/{REPORT}"
 
 

@@ -16,6 +16,7 @@ from shardmill.tasks.corpus.reading import Corpus
 from shardmill.tasks.corpus.records import BadFile, Failure, Record, id_from
 from shardmill.tasks.corpus.shards import has_ranges, packing_of
 from shardmill.tasks.documents import Plan
+from shardmill.tasks.kinds import Notify
 from shardmill.tasks.planning import corpus_of, draft_plan
 from shardmill.tasks.rows.kind import record_kind_of
 from shardmill.tasks.rows.runner import outcomes, write_rows
@@ -26,12 +27,14 @@ _SMALLEST_WINDOW = 32 << 10
 _FEWEST_WINDOWS = 8
 
 
-def measure(question: EstimateQuestion) -> Measurement:
+def measure(question: EstimateQuestion, notify: Notify) -> Measurement:
     """Take one share of the windows. Other slots take the others meanwhile, as in the real job."""
-    plan, preparation = draft_plan(question.request, lambda text: None)
+    plan, preparation = draft_plan(
+        question.request, notify if question.share == 0 else lambda text: None
+    )
     spec, kind = plan.parsed_spec, record_kind_of(plan.parsed_spec)
     assert isinstance(spec, RecordSpec)
-    function = kind.function(spec, plan.digests, lambda: preparation)
+    function = kind.function(spec, plan, lambda: preparation)
     smallest = int(kind.least_shard / 4 / _FEWEST_WINDOWS) or _SMALLEST_WINDOW
     budget = max(kind.pace * _SECONDS, _FEWEST_WINDOWS * smallest)
     windows = _windows(corpus_of(plan), _bytes_to_read(plan), budget, smallest)

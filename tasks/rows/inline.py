@@ -2,21 +2,32 @@
 
 import json
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache, partial
 from io import BytesIO
 from itertools import groupby, islice
 from math import inf
-from typing import Any
+from typing import Any, TypeVar
 
 from shardmill.broker.errors import UsageError
 from shardmill.broker.jobs import FailedRecord
 from shardmill.broker.questions import RunAnswer, RunQuestion
+from shardmill.broker.settings import Settings
 from shardmill.broker.specs import RecordSpec, parse_spec
 from shardmill.tasks.corpus.reading import Corpus
-from shardmill.tasks.corpus.records import BadFile, Failure, Record, id_from
+from shardmill.tasks.corpus.records import (
+    BadFile,
+    Failure,
+    MendedFields,
+    Record,
+    half_pairs_warning,
+    id_from,
+    id_of_failed,
+)
 from shardmill.tasks.corpus.source import Source
-from shardmill.tasks.kinds import Preparation
+from shardmill.tasks.failures import as_failure, may_pass
+from shardmill.tasks.kinds import Notify, Preparation
+from shardmill.tasks.pulse import pulse
 from shardmill.tasks.rows.kind import record_kind_of
 from shardmill.tasks.rows.parts import JsonlPart
 from shardmill.tasks.rows.runner import Function, outcomes, write_rows
@@ -25,6 +36,9 @@ _SOURCE = "-"
 #: How long a name stands for the model that it was found to be. A path is looked at every time.
 _TRUSTED_SECONDS = 600
 
+_SHORTEST_PAUSE = 0.25
+
+Loaded = TypeVar("Loaded")
 _Outcome = tuple[Record, dict[str, Any]] | Failure
 
 
@@ -34,20 +48,23 @@ class Lane:
     def __init__(self, spec: RecordSpec[Any]) -> None:
         self._spec, self._kind, self._corpus = spec, record_kind_of(spec), Corpus([], spec)
         self._loaded: tuple[Preparation, Function] | None = None
-        self._notices: list[str] = []
         self._trusted_until = -inf
 
-    def function(self) -> Function:
+    def function(self, notify: Notify) -> Function:
         if not self._loaded or time.monotonic() >= self._trusted_until:
-            notices: list[str] = []
-            preparation = self._kind.resolve(self._spec, notices.append)
-            if not self._loaded or self._loaded[0] != preparation:
-                self._loaded = preparation, self._kind.load(self._spec, preparation)
-            self._notices = notices
+            self._loaded = _with_retries(partial(self._load, notify), notify)
             self._trusted_until = -inf if self._spec.paths else time.monotonic() + _TRUSTED_SECONDS
         return self._loaded[1]
 
-    def answers(self, contents: Sequence[bytes]) -> Iterator[tuple[int, RunAnswer | UsageError]]:
+    def _load(self, notify: Notify) -> tuple[Preparation, Function]:
+        preparation = self._kind.resolve(self._spec, notify)
+        if self._loaded and self._loaded[0] == preparation:
+            return self._loaded
+        return preparation, self._kind.load(self._spec, preparation)
+
+    def answers(
+        self, contents: Sequence[bytes], notify: Notify
+    ) -> Iterator[tuple[int, RunAnswer | UsageError]]:
         """Run the requests as one corpus, in which each is a file. Give each one's number too."""
         refusals: dict[int, UsageError] = {}
         unanswered = set(range(len(contents)))
@@ -61,23 +78,55 @@ class Lane:
                 except BadFile as bad:
                     refusals[number] = UsageError(f"The input {bad.problem}. {bad.advice}.")
 
-        for number, own in groupby(outcomes(items(), self.function(), self._kind.batch), _file_of):
+        results = outcomes(items(), self.function(notify), self._kind.batch)
+        for number, own in groupby(results, _file_of):
             answer = self._answer(own)
             unanswered.remove(number)
             yield number, refusals.get(number, answer)
         yield from ((number, refusals.get(number, self._answer([]))) for number in unanswered)
 
-    def _answer(self, own: Iterable[_Outcome]) -> RunAnswer:
-        def id_of(item: Record | Failure) -> Any:
-            return id_from(self._corpus.own_id(item), _SOURCE, item.line)
+    def _answer(self, results: Iterable[_Outcome]) -> RunAnswer:
+        mended: list[int] = []
+
+        def id_of(record: Record) -> Any:
+            if isinstance(record.fields, MendedFields):
+                mended.append(record.line)
+            return id_from(self._corpus.own_id(record), _SOURCE, record.line)
+
+        def listed(failure: Failure) -> FailedRecord:
+            record_id = id_of_failed(self._corpus.own_id(failure), _SOURCE, failure.line)
+            return FailedRecord(
+                id=record_id, source=_SOURCE, line=failure.line, error=failure.reason
+            )
 
         rows = BytesIO()
         with JsonlPart(lambda suffix: rows, self._spec, {}) as part:
-            failures = [
-                (part.rows, FailedRecord(id=id_of(f), source=_SOURCE, line=f.line, error=f.reason))
-                for f in write_rows(own, part, id_of)
-            ]
-        return RunAnswer(notices=self._notices, lines=rows.getvalue().decode(), failures=failures)
+            failures = [(part.rows, listed(each)) for each in write_rows(results, part, id_of)]
+        assert self._loaded
+        notices = [description] if (description := self._loaded[0].description) else []
+        if mended:
+            notices.append(half_pairs_warning(len(mended), f"{_SOURCE}:{mended[0]}"))
+        return RunAnswer(notices=notices, lines=rows.getvalue().decode(), failures=failures)
+
+
+def _with_retries(load: Callable[[], Loaded], notify: Notify) -> Loaded:
+    """Wait out a passing fault of the disk or the hub as a unit would, while the caller waits."""
+    paused = 0.0
+    while True:
+        try:
+            return load()
+        except Exception as error:
+            patience = Settings.load().retry_seconds
+            if not may_pass(error) or paused >= patience:
+                raise
+            if not paused:
+                again = f" It is tried again for {patience:g} s."
+                notify(str(as_failure(error, "Loading the model", again)))
+        until = min(max(2 * paused, _SHORTEST_PAUSE), patience)
+        while paused < until:
+            pulse(0)  # Others get the device meanwhile, and a request that is given up ends.
+            time.sleep(_SHORTEST_PAUSE)
+            paused += _SHORTEST_PAUSE
 
 
 def lane_of(question: RunQuestion) -> Lane:

@@ -11,7 +11,7 @@ from shardmill.broker.jobs import Stage
 from shardmill.broker.specs import RecordSpec, Spec
 from shardmill.tasks.corpus.records import Record
 from shardmill.tasks.corpus.shards import Shard
-from shardmill.tasks.documents import Receipt
+from shardmill.tasks.documents import Plan, Receipt
 from shardmill.tasks.folder import MODEL
 from shardmill.tasks.kinds import Kind, Notify, Preparation, kind_of, reading_stage
 from shardmill.tasks.rows.parts import (
@@ -68,12 +68,13 @@ class RecordKind(Kind[RecordSpecT]):
         return {}
 
     def function(
-        self, spec: RecordSpecT, digests: object, prepared: Callable[[], Preparation]
+        self, spec: RecordSpecT, plan: Plan, prepared: Callable[[], Preparation]
     ) -> Function:
         """A model loads once per process, until another is needed."""
-        if not self._loaded or self._loaded[0] != (spec, digests):
+        key = spec, plan.digests, plan.settings
+        if not self._loaded or self._loaded[0] != key:
             self._loaded = None
-            self._loaded = (spec, digests), self.load(spec, prepared())
+            self._loaded = key, self.load(spec, prepared())
         return self._loaded[1]
 
     def run(self, unit: Unit[RecordSpecT]) -> Facts:
@@ -86,7 +87,7 @@ class RecordKind(Kind[RecordSpecT]):
         def create(suffix: str) -> BinaryIO:
             return unit.create(part_name(unit.number, suffix))
 
-        function = self.function(unit.spec, plan.digests, prepared)
+        function = self.function(unit.spec, plan, prepared)
         reasons: Counter[str] = Counter()
         unit.progress_in_batch(0)
         with self.part_type(unit.spec)(create, unit.spec, plan.settings) as part:

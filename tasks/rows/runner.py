@@ -10,13 +10,21 @@ from typing import Any, NamedTuple, TypeVar
 
 from shardmill.broker.errors import ShardmillError
 from shardmill.broker.specs import RecordSpec
-from shardmill.tasks.corpus.records import MISSING, Failure, Record, field_of
-from shardmill.tasks.failures import is_of_the_storage
+from shardmill.broker.wording import printable
+from shardmill.tasks.corpus.records import (
+    MAX_DEPTH,
+    MISSING,
+    Failure,
+    Record,
+    field_of,
+    is_too_deep,
+)
 from shardmill.tasks.pulse import pulse
 from shardmill.tasks.rows.parts import DoesNotFit, Part
 from shardmill.tasks.unit import Trail
 from shardmill.tasks.watchdog import watchdog
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 #: A record's row without its id, or else why it has none.
@@ -53,6 +61,7 @@ def write_rows(
         record, result = outcome
         copied = {"id": id_of(record), **_kept(record, part.spec)} if part.has_ids else {}
         try:
+            _check_depth(copied)
             part.add(copied, result)
         except DoesNotFit as error:
             yield Failure(record.file, record.line, str(error), record.fields)
@@ -78,6 +87,14 @@ def outcomes(
             else:
                 yield item, result
         pulse(1)
+
+
+def or_failure(work: Callable[[Item], Result], item: Item) -> Result | Exception:
+    """The result, or else the `ValueError`, so that a record fails without its batch's rerun."""
+    try:
+        return work(item)
+    except ValueError as error:
+        return error
 
 
 def _batches(items: Iterable[Record | Failure], most: Batch) -> Iterator[list[Record | Failure]]:
@@ -116,17 +133,26 @@ def _traced(
 def _results(
     function: Callable[[Sequence[Record]], Sequence[Result | Exception]], records: Sequence[Record]
 ) -> Sequence[Result | Exception]:
-    """If a batch raises, its records are tried one by one."""
+    """A batch that raises is halved again and again, until the records to blame stand alone."""
     try:
         with watchdog().watching():
             return function(records) if records else []
+    except ShardmillError:
+        raise  # It says more about the job or the storage than about a record.
     except Exception as error:
-        if isinstance(error, ShardmillError) or is_of_the_storage(error):
-            raise  # These say more about the job or the storage than about the record.
         if len(records) == 1:
             # A MemoryError's frames would hold on to what took the memory.
             return [ValueError(_TOO_LARGE) if isinstance(error, MemoryError) else error]
-    return [result for record in records for result in _results(function, [record])]
+    middle = len(records) // 2
+    return [*_results(function, records[:middle]), *_results(function, records[middle:])]
+
+
+def _check_depth(copied: dict[str, Any]) -> None:
+    for name, value in copied.items():
+        if is_too_deep(value):
+            raise DoesNotFit(
+                f'Its "{name}" is nested over {MAX_DEPTH} deep, too deeply to be copied.'
+            )
 
 
 def _kept(record: Record, spec: RecordSpec[Any]) -> dict[str, Any]:
@@ -135,4 +161,5 @@ def _kept(record: Record, spec: RecordSpec[Any]) -> dict[str, Any]:
 
 
 def _reason_of(error: Exception) -> str:
-    return str(error) if type(error) is ValueError else f"{type(error).__name__}: {error}"
+    reason = str(error) if type(error) is ValueError else f"{type(error).__name__}: {error}"
+    return printable(reason)

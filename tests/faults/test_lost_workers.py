@@ -9,6 +9,7 @@ from harness.storm.faults import frozen
 from harness.storm.stand import Stand
 from shardmill.client import JobCancelled, JobFailed
 from shardmill.tasks.folder import OutputFolder
+from shardmill.tasks.presence import shows_life
 
 
 def test_lost_work_restarts_within_20_s_under_the_default_lease(spec, corpus, expected, tmp_path):
@@ -95,3 +96,16 @@ def test_a_deadly_record_is_found_and_the_others_succeed(mill, spec, tmp_path, o
     found = [row["ids"] for part in sorted(out.glob("part-*")) for row in rows(part)]
     assert found == [row.ids for row in mill.run(spec, others)]
     assert "Timeout" in (tmp_path / "workers.log").read_text()
+
+
+def test_a_library_that_holds_the_gil_loses_no_lease_request_or_folder(spec, tmp_path, out):
+    corpus = corpora.write_jsonl(tmp_path / "a.jsonl", ["quick", "slow"])
+    log = tmp_path / "workers.log"
+    with Stand(tmp_path, "bpe", workers=0, flaw="held_gil", lease_seconds=1) as stand:
+        stand.new_worker(slots=2)
+        job = stand.mill.submit(spec, corpus, output=out)
+        until(lambda: "Holding" in log.read_text())
+        assert shows_life(OutputFolder(str(out), "another"), 2, print)
+        assert stand.mill.run(spec, ["slow"])[0].ids
+        assert job.wait(60).records.succeeded == 2
+    assert log.read_text().count("Holding") == 2  # Neither was given to a second process.

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import time
@@ -12,10 +13,10 @@ import pytest
 from harness import corpora, sabotage
 from harness.corpora import result_of
 from harness.network import Host, Relay
-from harness.processes import reach, started, until
+from harness.processes import COMMAND, reach, shardmill, started, until
 from harness.storm.run import check_keys
 from harness.storm.stand import Stand
-from shardmill.client import Client, JobFailed
+from shardmill.client import BrokerError, Client, JobFailed
 
 
 @pytest.fixture(scope="module")
@@ -135,3 +136,41 @@ def test_hosts_with_wrong_clocks_are_cut_off_and_come_back(bucket, broker, mill,
         job.wait(120)
         check_keys(broker.redis)
     check_bucket(fs, "data/cut", mill, spec, tmp_path)
+
+
+def test_a_report_that_finds_the_disk_full_leaves_the_folder_as_it_was(stand, spec, tmp_path):
+    if not stand.disk.is_mounted:
+        pytest.skip("This user may not mount a file system.")
+    out, corpus = stand.disk.folder / "reported", corpora.write_jsonl(tmp_path / "a.jsonl", ["a"])
+    stand.mill.submit(spec, corpus, output=out).wait(60)
+    before = corpora.contents(out)
+    with stand.disk.full():
+        assert f"No space left on device: {out}/report.html" in shardmill("report", out).stderr
+    assert corpora.contents(out) == before
+    (out / "report.html").touch()
+    assert shardmill("report", out).returncode == 0
+    assert (out / "report.html").stat().st_size
+
+
+@pytest.mark.parametrize("holds_older_job", [False, True])
+def test_the_command_says_where_an_output_is_that_it_does_not_see(
+    broker, mill, spec, tmp_path, holds_older_job
+):
+    corpus, out = corpora.write_jsonl(tmp_path / "a.jsonl", ["a"]), tmp_path / "mount/out"
+    out.parent.mkdir()
+    if holds_older_job:
+        mill.submit(spec, corpus, output=out).wait(60)
+    script = f'mount -t tmpfs other {out.parent} && exec "$@"'
+    apart = ["--mount", "sh", "-c", script, "sh"]
+    if not shutil.which("unshare") or subprocess.run(["unshare", *apart, "true"]).returncode:
+        pytest.skip("This user may not mount a file system.")
+    with started(*apart, COMMAND, "worker", "--queues", "bpe", program="unshare", env=broker.env):
+        said = shardmill("encode", corpus, "-o", out, "--tokenizer", spec.tokenizer, env=broker.env)
+    assert f"{socket.gethostname()}:{out}" in said.stderr
+    assert "The output is not on this machine" in said.stderr
+
+
+def test_a_broker_at_maxmemory_is_named_as_such(broker, spec, corpus, out):
+    broker.redis.config_set("maxmemory", 1)
+    with Client(broker.address.url) as mill, pytest.raises(BrokerError, match="is full"):
+        mill.submit(spec, corpus, output=out)

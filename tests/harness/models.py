@@ -1,6 +1,7 @@
 """The smallest real models, and a way to run a job's function in the test's own process."""
 
 from shardmill.tasks.corpus.records import Record
+from shardmill.tasks.neural.finding import find_model
 from shardmill.tasks.rows.kind import record_kind_of
 
 CHAT = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -38,3 +39,10 @@ def tiny_classifier(folder):
     transformers.BertForSequenceClassification(config).save_pretrained(folder)
     transformers.AutoTokenizer.from_pretrained("dslim/bert-base-NER").save_pretrained(folder)
     return folder
+
+
+def fetched(name):
+    """The folder that holds a hub model."""
+    files = find_model(name, None)
+    files.fetch_weights(print)
+    return files.folder

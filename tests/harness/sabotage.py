@@ -48,6 +48,26 @@ def deadly_records():
     encoders.encoder_for = flawed
 
 
+def held_gil():
+    """encode takes 4 s for the text "slow", in a call that lets no other thread run."""
+    from shardmill.tasks.encode import encoders
+
+    sleep, encoder_for = ctypes.PyDLL(None).sleep, encoders.encoder_for
+
+    def flawed(*arguments, **options):
+        encode = encoder_for(*arguments, **options)
+
+        def slowly(text):
+            if text == "slow":
+                print("Holding the GIL.", file=sys.__stderr__, flush=True)
+                sleep(4)
+            return encode(text)
+
+        return slowly
+
+    encoders.encoder_for = flawed
+
+
 def _shift_clock(days):
     """Wherever Shardmill or Celery reads it. S3 would refuse requests that were signed so."""
     from shardmill.tasks import finishing, planning

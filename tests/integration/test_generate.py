@@ -1,10 +1,14 @@
+import json
+import shutil
+from datetime import datetime
+
 import pytest
 from pydantic import ValidationError
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from harness import english
-from harness.models import CHAT, T5, without_ids
-from shardmill.client import Generate, Ner, Qa, Summarize, UsageError
+from harness import corpora, english
+from harness.models import CHAT, T5, fetched, without_ids
+from shardmill.client import Generate, JobFailed, Ner, Qa, Summarize, UsageError
 
 GPT2 = "openai-community/gpt2-medium"
 
@@ -118,3 +122,55 @@ def test_records_that_are_no_prompt_fail_alone(gpu_mill):
 def test_no_option_is_accepted_and_then_ignored(kind, options, named):
     with pytest.raises(ValidationError, match=named):
         kind(**options)
+
+
+def test_equal_prompts_get_their_own_samples_whatever_the_shards(gpu_mill, tmp_path):
+    options = {"model": CHAT, "raw": True, "temperature": 1, "max_new_tokens": 8}
+    line = corpora.line("Once", padding="x" * 600)
+    for name in "ab":
+        (tmp_path / f"{name}.jsonl").write_bytes(line * 3)
+
+    def of_a_job(shard_size):
+        spec = Generate(**options, shard_size=shard_size)
+        job = gpu_mill.submit(spec, tmp_path / "*.jsonl", output=tmp_path / shard_size)
+        return [row.completion for row in job.results()]
+
+    def of_a_run(**seed):
+        return [row.completion for row in gpu_mill.run(Generate(**options, **seed), ["Once"] * 2)]
+
+    assert len(set(samples := of_a_job("1kB"))) == 6
+    assert of_a_job("1MB") == samples
+    assert len(set(seeded := of_a_run(seed=0))) == 2
+    assert of_a_run(seed=0) == seeded
+    assert of_a_run() != of_a_run()
+
+
+def test_an_end_that_a_model_forces_at_the_limit_is_no_stop(gpu_mill, tmp_path):
+    folder = shutil.copytree(fetched(T5), tmp_path / "model")
+    settings = json.loads((folder / "generation_config.json").read_bytes())
+    (folder / "generation_config.json").write_text(
+        json.dumps(settings | {"forced_eos_token_id": 1})
+    )
+    texts = ["translate English to German: The house at the end of the street is small."]
+    [row] = gpu_mill.run(Generate(model=T5, max_new_tokens=4), texts)
+    assert row.finish_reason == "length"
+    assert gpu_mill.run(Generate(model=folder, max_new_tokens=4), texts) == [row]
+
+
+def test_a_chat_template_gets_the_date_of_the_plan(gpu_mill, tmp_path, out):
+    folder = shutil.copytree(fetched(CHAT), tmp_path / "model")
+    (folder / "chat_template.jinja").write_text(
+        "{{ raise_exception(strftime_now('%d %b %Y')) if 'When' in messages[0].content else 'Hi' }}"
+    )
+    corpus = corpora.write_jsonl(tmp_path / "a.jsonl", ["Hello", "When?"])
+    spec = Generate(model=folder, max_new_tokens=1, max_errors=0)
+    with pytest.raises(JobFailed):
+        gpu_mill.submit(spec, corpus, output=out).wait(60)
+    plan = json.loads((out / "_work/plan.json").read_bytes())
+    assert datetime.fromisoformat(plan["settings"]["date"]).year >= 2026
+    plan["settings"]["date"] = "2001-02-03T23:59:59+01:00"  # The job is resumed on a later day.
+    (out / "_work/plan.json").write_text(json.dumps(plan))
+    (out / "_work/generate-0.done").unlink()
+    job = gpu_mill.submit(spec.model_copy(update={"max_errors": 1}), corpus, output=out)
+    assert "03 Feb 2001" in next(job.errors()).error
+    assert "03 Feb 2001" in next(job.retry().errors()).error

@@ -15,6 +15,7 @@ from shardmill.client import (
     Client,
     Encode,
     JobCancelled,
+    JobFailed,
     JobNotFound,
     Tag,
     TrainBpe,
@@ -231,3 +232,65 @@ def test_the_commands(cluster, mill, spec, tmp_path, out):
         job_id,
     ]
     assert command("status", "unknown").returncode == 1
+
+
+@pytest.fixture
+def live(mill, tmp_path, out):
+    """A job that is planned, and then runs for a good while. Its last record is broken."""
+    corpus = corpora.write_jsonl(tmp_path / "in/a.jsonl", english.texts(700))
+    corpus.write_bytes(corpus.read_bytes() + b"{broken\n")
+    job = mill.submit(Tag(shard_size="2kB"), corpus.parent, output=out)
+    until(lambda: job.status().started)
+    yield job
+    job.cancel()
+
+
+def test_the_same_job_is_the_same_whether_or_not_it_is_running(mill, live, tmp_path, out):
+    def submit(inputs="in", **options):
+        return mill.submit(Tag(**options), tmp_path / inputs, output=out)
+
+    assert {submit().id, submit("in/a.jsonl", skip_bad_files=True).id} == {live.id}
+    with pytest.raises(UsageError, match="--limit was not given and is now 5"):
+        submit(limit=5)
+    more = corpora.write_jsonl(tmp_path / "in/b.jsonl", ["More."])
+    with pytest.raises(UsageError, match=r"b\.jsonl is a new input"):
+        submit()
+    more.unlink()
+    assert submit(max_errors=0).id == live.id
+    with pytest.raises(JobFailed, match="more than --max-errors allows"):
+        live.wait(120)
+
+
+def test_overwrite_starts_anew_while_the_same_job_is_running(mill, live, tmp_path, out):
+    corpus = corpora.write_jsonl(tmp_path / "in/a.jsonl", ["Mended."])
+    again = mill.submit(Tag(shard_size="2kB"), corpus.parent, output=out, overwrite=True)
+    assert again.id != live.id
+    assert [row.tokens[0].text for row in again.results()] == ["Mended"]
+
+
+@pytest.mark.parametrize("depth", [101, 220, 300, 900])
+def test_a_deeply_nested_id_or_kept_field_fails_alone(mill, tokenizer, tmp_path, out, depth):
+    deep = b"[" * depth + b"]" * depth
+    content = b'{"id": %b, "text": "a"}\n{"id": %b}\n{"id": 3, "text": "a", "tags": %b}\n' % (
+        (deep,) * 3
+    ) + corpora.line("a", id=4, tags=[[]])
+    (corpus := tmp_path / "a.jsonl").write_bytes(content)
+    spec = Encode(tokenizer=tokenizer, keep=["tags"], input_format="jsonl")
+    job = mill.submit(spec, corpus, output=out)
+    assert [row.id for row in job.results()] == [4]
+    assert [failure.id for failure in job.errors()] == [f"{corpus}:1", f"{corpus}:2", 3]
+    assert [item.id for item in mill.run(spec, content, return_errors=True)] == ["-:1", "-:2", 3, 4]
+
+
+def test_a_null_text_and_half_a_surrogate_pair(mill, spec, tmp_path, out):
+    (corpus := tmp_path / "a.jsonl").write_bytes(
+        b'{"text": null}\n{"text": "half \\ud83d, whole \\ud83d\\ude00"}\n{"text": "\\ude00"}\n'
+    )
+    job = mill.submit(spec, corpus, output=out)
+    expected = mill.run(spec, ["half \ufffd, whole \U0001f600", "\ufffd"])
+    assert [row.ids for row in job.results()] == [row.ids for row in expected]
+    assert [failure.error for failure in job.errors()] == [
+        'The field "text" is null, and not text.'
+    ]
+    [warning] = job.wait().warnings
+    assert warning.startswith(f"2 records, the first at {corpus}:2, hold half a surrogate pair")

@@ -1,5 +1,6 @@
 """Where spaCy's models and NLTK's corpora come from."""
 
+import json
 import shutil
 import threading
 import zipfile
@@ -121,3 +122,19 @@ def test_nltk_corpora_are_inputs(broker, tmp_path):
         ]:
             with pytest.raises(UsageError, match=says):
                 words(name)
+
+
+def test_a_model_without_lemmas_runs_with_the_default_fields(mill, tmp_path):
+    spacy.load(english.model_folder(), exclude=["lemmatizer"]).to_disk(tmp_path / "model")
+    [row] = mill.run(Tag(model=tmp_path / "model"), ["Dogs bark."])
+    assert [(token.pos, token.lemma) for token in row.tokens[:1]] == [("NOUN", None)]
+    with pytest.raises(UsageError, match="no component that gives lemma"):
+        mill.run(Tag(model=tmp_path / "model", fields="lemma"), ["a"])
+
+
+def test_a_package_that_a_model_needs_is_named(mill, blank):
+    meta = json.loads((blank / "meta.json").read_bytes())
+    requirements = ["spacy>=3", "other; python_version < '3'", "made-up-segmenter>=1"]
+    (blank / "meta.json").write_text(json.dumps(meta | {"requirements": requirements}))
+    with pytest.raises(UsageError, match="pip install 'made-up-segmenter>=1'"):
+        mill.run(Tag(model=blank, fields="tokens"), ["a"])

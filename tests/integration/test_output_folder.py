@@ -2,13 +2,14 @@
 
 import json
 import os
+import shutil
 
 import pytest
 
 from harness import corpora
 from harness.corpora import contents
 from shardmill.broker.jobs import Request
-from shardmill.client import JobFailed, TrainBpe, UsageError
+from shardmill.client import Encode, JobFailed, TrainBpe, UsageError
 from shardmill.tasks.folder import OutputFolder
 from shardmill.tasks.starting import start_job
 
@@ -186,3 +187,22 @@ def test_a_run_that_was_taken_over_removes_nothing(corpus, out):
     with pytest.raises(JobFailed, match="taken over"):
         stale.remove(["_work/plan.json"])
     assert (out / "_work/plan.json").exists()
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+@pytest.mark.parametrize("name", ["out", "out/tokenizer.json", "link", "links", "extend"])
+def test_nothing_that_a_job_reads_is_replaced(train, tokenizer, tmp_path, out, name, overwrite):
+    shutil.copytree(tokenizer, out)
+    (tmp_path / "link").symlink_to(out)
+    (tmp_path / "links").mkdir()
+    (tmp_path / "links/tokenizer.json").symlink_to(out / "tokenizer.json")
+    spec = TrainBpe(extend=out) if name == "extend" else Encode(tokenizer=tmp_path / name)
+    with pytest.raises(UsageError, match="would replace its own input") as refusal:
+        train(spec, overwrite=overwrite)
+    assert "--overwrite" not in str(refusal.value)
+    assert contents(out) == contents(tokenizer)
+
+
+def test_the_output_may_lie_below_the_tokenizers_folder(mill, tokenizer, corpus, out):
+    shutil.copytree(tokenizer, out)
+    assert mill.submit(Encode(tokenizer=out), corpus, output=out / "ids").wait(60).files

@@ -83,3 +83,31 @@ def test_the_working_folders_name_is_not_part_of_a_relative_glob(tmp_path, monke
     for name in ("*.jsonl", "a.jsonl", "."):
         [file] = list_files([absolute_input(name)], None, TrainBpe()).files
         assert file.path == str(folder / "a.jsonl")
+
+
+def test_a_glob_follows_links_as_a_shell_does(names, tmp_path):
+    (tmp_path / "y").mkdir()
+    (tmp_path / "y/folder").symlink_to(tmp_path / "x")
+    (tmp_path / "y/up").symlink_to(tmp_path / "y")
+    assert names("y/*/c.jsonl") == names("y/**/*.jsonl") == ["y/folder/c.jsonl"]
+
+
+@pytest.mark.parametrize("target", ["loop", ".", ".."])
+@pytest.mark.parametrize("named", ["x", "x/loop"])
+def test_a_loop_of_links_is_named_as_such(names, tmp_path, target, named):
+    (tmp_path / "x/loop").symlink_to(target)
+    with pytest.raises(UsageError, match=r"x/loop\S* is a loop of links"):
+        names(named)
+
+
+def test_the_output_is_left_out_under_any_name(tmp_path):
+    for name in ("in/a.jsonl", "in/out/part-00000000.jsonl"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("{}")
+    (tmp_path / "link").symlink_to("in")
+    (tmp_path / "in/latest").symlink_to("out")
+    for given, output in [("link", "in/out"), ("in", "link/out"), ("link/**/*.jsonl", "in/out")]:
+        [file] = list_files([f"{tmp_path}/{given}"], f"{tmp_path}/{output}", TrainBpe()).files
+        assert file.path.endswith("/a.jsonl")
+    with pytest.raises(UsageError, match="would replace its own input"):
+        list_files([f"{tmp_path}/link/latest"], f"{tmp_path}/in/out", TrainBpe())

@@ -102,7 +102,11 @@ def test_tables_as_spreadsheets_save_them(folder, data):
         ("a.json", b'{"text": "a"}\n{oops\n{"text": "b"}\n', ["a", 2, "b"]),
         ("a.json", b'{\n "text": "a"\n}\n{\n "text": "b"\n}', ["a", "b"]),
         ("a.json", b'[{"text":"a"},7,{"text":"\xff"},{"text":"b"}]', ["a", 2, 3, "b"]),
-        ("a.jsonl", b'{"text": "a", "n": NaN, "m": "\\ud83d"}\n{"text": "\\ud83d"}', ["a", 2]),
+        (
+            "a.jsonl",
+            b'{"text": "a", "n": NaN, "m": "\\ud83d"}\n{"text": "\\ud83d"}',
+            ["a", "\ufffd"],
+        ),
         ("a.jsonl", b'["text"]\n{"text": null}\n' + b"[" * 9999 + b'\n{"text": ""}', [1, 2, 3, ""]),
     ],
 )

@@ -45,7 +45,13 @@ def test_the_work_knows_neither_celery_nor_the_ledger():
         return {path.name for path in paths if any(m.startswith(names) for m in imports_of(path))}
 
     assert importers_of("celery", "shardmill.broker.app") == {"binding.py"}
-    assert importers_of("shardmill.broker.ledger") == {"binding.py", "attempt.py", "work.py"}
+    assert importers_of("shardmill.broker.ledger") == {
+        "answers.py",
+        "attempt.py",
+        "binding.py",
+        "heartbeat.py",
+        "work.py",
+    }
 
 
 def test_the_command_imports_nothing_from_an_extra():

@@ -28,10 +28,11 @@ local is_last = redis.call('HINCRBY', job, 'units_done:' .. place, 1) == stage.u
 -- which is known only at the end. Before that, it takes five times the share of their likely number.
 local function too_many(read, failed, bytes)
   local go_on = ' To go on all the same, run the job again with a higher --max-errors.'
+  local max_errors = tonumber(get('max_errors')) or args.max_errors
   if is_last and failed == read then
     return 'which leaves none', ''
-  elseif args.max_errors ~= cjson.null then
-    return failed > args.max_errors and 'more than --max-errors allows', go_on
+  elseif max_errors ~= cjson.null then
+    return failed > max_errors and 'more than --max-errors allows', go_on
   elseif is_last then
     return failed > math.max(100, 0.01 * read) and 'which is over 1%', go_on
   end

@@ -19,6 +19,10 @@ if not other or other == args.replacing then
 elseif other ~= args.joining then
   return other
 end
+if other == args.joining and args.max_errors then -- The job goes on under the newer limit.
+  redis.call('HSET', PREFIX .. 'job:' .. other, 'max_errors', args.max_errors)
+end
+
 local chosen = other == args.joining and other or id
 if key then -- It lasts as long as its job's record.
   redis.call('SET', key, chosen)

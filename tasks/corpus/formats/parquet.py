@@ -14,7 +14,7 @@ from shardmill.tasks.corpus import records
 from shardmill.tasks.corpus.columns import match_columns
 from shardmill.tasks.corpus.records import BadFile, Frame, too_large
 from shardmill.tasks.corpus.source import Source
-from shardmill.tasks.failures import is_of_the_storage
+from shardmill.tasks.failures import may_pass
 
 _BATCH_BYTES = 2 << 20
 _PLAIN = (str, int, float, type(None))
@@ -48,7 +48,7 @@ def _frames(stream: IO[bytes], source: Source) -> Iterator[Frame]:
         if number != total:
             raise BadFile(source.path, f"holds {number:,} of its {total:,} rows")
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-        if isinstance(error, MemoryError) or is_of_the_storage(error):
+        if isinstance(error, MemoryError) or may_pass(error):
             raise
         cause = gist_of(error)
         raise BadFile(source.path, f"is not valid Parquet ({cause})") from error

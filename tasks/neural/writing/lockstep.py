@@ -19,7 +19,13 @@ _PLAIN = {
     "num_beams": 1,
     "repetition_penalty": 1.0,
     "no_repeat_ngram_size": 0,
+    "encoder_no_repeat_ngram_size": 0,
+    "encoder_repetition_penalty": 1.0,
     "min_length": 0,
+    "min_new_tokens": None,
+    # An end that is forced at the limit would pass for the model's own.
+    "forced_eos_token_id": None,
+    "exponential_decay_length_penalty": None,
 }
 
 

@@ -1,0 +1,137 @@
+"""Fetch files from the Hugging Face Hub. This is where its library's errors become ours."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import huggingface_hub as hub
+from huggingface_hub import errors
+from huggingface_hub.utils.tqdm import disable_progress_bars
+
+from shardmill.broker.errors import JobFailed, UsageError
+from shardmill.broker.wording import gist_of
+from shardmill.tasks.failures import StorageError, passing_fault_behind
+
+#: The hub's own account that converts weights to safetensors, and offers them in a pull request.
+_CONVERTER = "SFconvertbot"
+
+disable_progress_bars()
+
+
+def commit_of(name: str, revision: str | None, file: str) -> str:
+    """The commit that a revision stands for. The repository must have `file`, which is fetched."""
+    with _translating_errors(name, file):
+        # The cache keeps each commit's files in a folder of its name.
+        return Path(hub.hf_hub_download(name, file, revision=revision)).parent.name
+
+
+def read_if_there(name: str, commit: str, file: str) -> bytes | None:
+    cached = hub.try_to_load_from_cache(name, file, revision=commit)
+    if isinstance(cached, str):
+        return Path(cached).read_bytes()
+    is_known_to_be_missing = cached is not None
+    if is_known_to_be_missing or hub.is_offline_mode():
+        return None
+    with _translating_errors(name, file):
+        try:
+            return Path(hub.hf_hub_download(name, file, revision=commit)).read_bytes()
+        except errors.RemoteEntryNotFoundError:
+            return None
+
+
+def fetch_files(name: str, commit: str, patterns: Sequence[str]) -> Path:
+    """Fetch the top-level files that match, and return the folder in the cache that has them."""
+
+    def fetch() -> str:
+        return hub.snapshot_download(
+            name, revision=commit, allow_patterns=[*patterns], ignore_patterns="*/*"
+        )
+
+    with _translating_errors(name):
+        folder = fetch()
+        if not hub.is_offline_mode() and _cached_listing(name, commit) is None:
+            # The hub gave no list of files, and the library settled for those that it had.
+            # Ask again, to hear why.
+            hub.list_repo_files(name, revision=commit)
+            folder = fetch()
+    return Path(folder)
+
+
+def commit_with_safetensors(name: str, commit: str, sources: Sequence[str]) -> str:
+    """This commit, or else the one in which the hub's converter has added safetensors to it.
+
+    A conversion counts only if the files that match `sources` are the same in both.
+    """
+
+    def essence(listing: dict[str, str]) -> dict[str, str]:
+        return {
+            file: blob
+            for file, blob in listing.items()
+            if ".safetensors" not in file and any(fnmatchcase(file, each) for each in sources)
+        }
+
+    own = _cached_listing(name, commit)
+    if own is None or hub.is_offline_mode() or any(map(_is_safetensors, own)):
+        return commit
+    with _translating_errors(name):
+        requests = hub.get_repo_discussions(name, author=_CONVERTER, discussion_type="pull_request")
+        for request in requests:
+            if request.author == _CONVERTER and request.status == "open":
+                converted = commit_of(name, request.git_reference, "config.json")
+                tree = hub.list_repo_tree(name, revision=converted, recursive=True)
+                other = {each.path: each.blob_id for each in tree if isinstance(each, hub.RepoFile)}
+                if any(map(_is_safetensors, other)) and essence(other) == essence(own):
+                    return converted
+    return commit
+
+
+def commit_of_url(url: str) -> str:
+    """The commit that an hf:// URL stands for now. A bucket has none."""
+    uri = hub.parse_hf_uri(url)
+    if uri.is_bucket:
+        return ""
+    with _translating_errors(url):
+        return hub.repo_info(uri.id, repo_type=uri.type, revision=uri.revision).sha or ""
+
+
+def url_at(url: str, commit: str) -> str:
+    return replace(hub.parse_hf_uri(url), revision=commit).to_uri()
+
+
+def _is_safetensors(file: str) -> bool:
+    return "/" not in file and file.endswith(".safetensors")
+
+
+def _cached_listing(name: str, commit: str) -> dict[str, str] | None:
+    """The commit's files, each with the hash of its content, as `fetch_files` has found them."""
+    try:
+        return {file.path: file.blob_id for file in hub.get_cached_repo_tree(name, revision=commit)}
+    except errors.CachedRepoTreeNotFoundError:
+        return None
+
+
+@contextmanager
+def _translating_errors(name: str, file: str = "files") -> Iterator[None]:
+    try:
+        yield
+    except errors.GatedRepoError as error:
+        raise JobFailed(
+            f"{name} is gated. Accept its terms on the Hugging Face Hub, and give the workers that "
+            "account's HF_TOKEN."
+        ) from error
+    except Exception as error:
+        fault = None if hub.is_offline_mode() else passing_fault_behind(error)
+        if fault:
+            cause = gist_of(fault) or type(fault).__name__
+            raise StorageError(f"cannot fetch {name} from the Hub now: {cause}") from error
+        is_of_the_disk = getattr(error, "errno", None)
+        if is_of_the_disk or not isinstance(
+            error, OSError | ValueError | errors.EntryNotFoundError
+        ):
+            raise
+        raise UsageError(
+            f"{name} is no file or folder, and the Hub gave no {file} for it ({gist_of(error)}). "
+            "Check the name, and any --revision. A private one needs HF_TOKEN on the workers."
+        ) from error
