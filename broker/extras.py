@@ -11,7 +11,7 @@ _MODULES = {
     "worker": _WORKER,
     "bpe": (*_WORKER, "gigatoken", "numba", "tokenizers"),
     "annotate": (*_WORKER, "nltk", "spacy"),
-    "neural": (*_WORKER, "soundfile", "soxr", "torch", "transformers"),
+    "neural": (*_WORKER, "av", "langcodes", "onnxruntime", "silero_vad", "torch", "transformers"),
     "flower": ("flower",),
     "s3": ("s3fs",),
 }

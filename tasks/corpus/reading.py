@@ -44,7 +44,7 @@ class Corpus:
         try:
             with file.open() as raw:
                 compression = format_of(file.path)[1]
-                yield Source(raw, file.path, file.size, compression, self.spec, self.find_cut)
+                yield Source(raw, file.path, file.size, compression, self.spec, self.find_cut, file)
         except (BadFile, StorageError):
             file.check_unchanged()  # That would be the better explanation.
             raise

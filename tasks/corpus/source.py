@@ -3,12 +3,15 @@
 import codecs
 from collections.abc import Callable, Iterator
 from io import BufferedReader, RawIOBase, TextIOWrapper
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from shardmill.broker.specs import Spec
 from shardmill.tasks.corpus import records
 from shardmill.tasks.corpus.compression import SIGNATURES, SUFFIXES, Decompressed
 from shardmill.tasks.corpus.records import UNDECODABLE, MisreadFile
+
+if TYPE_CHECKING:
+    from shardmill.tasks.corpus.files import File
 
 #: Finds a place where a text may be cut in two without changing a job's result.
 CutFinder = Callable[[str], int | None]
@@ -31,9 +34,12 @@ class Source(RawIOBase):
         compression: str | None,
         spec: Spec,
         find_cut: CutFinder | None = None,
+        file: "File | None" = None,
     ) -> None:
         self.raw, self.path, self.size, self.compression = raw, path, size, compression
         self.spec, self.find_cut = spec, find_cut
+        #: The file as it was planned. The records of a request have none.
+        self.file = file
         #: How many of the stored bytes have been taken. It runs a buffer ahead of the frames.
         self.position = 0
         #: How many lines the JSONL reader has passed, blank ones too.

@@ -46,7 +46,7 @@ SEQUENCE_TO_SEQUENCE = Head(
 
 
 class NeuralKind(RecordKind[NeuralSpec]):
-    libraries = ("tokenizers", "torch", "transformers")
+    libraries: Sequence[str] = ("tokenizers", "torch", "transformers")
     batch = Batch(records=4096, size=4 << 20)  # The more there are to sort, the less is padded.
 
     head: Head

@@ -8,6 +8,15 @@ from shardmill.tasks.corpus import compression
 from shardmill.tasks.corpus.records import Frame
 from shardmill.tasks.corpus.source import Source
 
+_AUDIO_SUFFIXES = (
+    *(".wav", ".w64", ".rf64", ".aif", ".aiff", ".aifc", ".au", ".caf", ".sph"),
+    *(".flac", ".ape", ".wv", ".tta"),
+    *(".mp3", ".mp2", ".mpga", ".aac", ".m4a", ".m4b", ".wma", ".ac3", ".eac3", ".amr", ".gsm"),
+    *(".ogg", ".oga", ".opus", ".spx", ".mka", ".weba"),
+    # Of a video, the audio track is read.
+    *(".mp4", ".m4v", ".mov", ".3gp", ".3gpp", ".3g2", ".webm", ".mkv", ".ogv", ".avi", ".wmv"),
+    *(".asf", ".flv", ".mpg", ".mpeg", ".ts", ".mts", ".m2ts"),
+)
 _SUFFIXES = {
     ".jsonl": "jsonl",
     ".ndjson": "jsonl",
@@ -19,7 +28,7 @@ _SUFFIXES = {
     ".tab": "tsv",
     ".txt": "text",
     ".text": "text",
-    **dict.fromkeys((".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus"), "audio"),
+    **dict.fromkeys(_AUDIO_SUFFIXES, "audio"),
 }
 
 

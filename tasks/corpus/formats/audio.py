@@ -1,16 +1,11 @@
 """Audio: a file is one record. It may last for hours, so its frame only names it."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from shardmill.tasks.corpus.records import Frame
 from shardmill.tasks.corpus.source import Source
 
 
-class StoredAudio(NamedTuple):
-    url: str
-
-
 def frames(source: Source) -> Iterator[Frame]:
     source.position = source.size
-    yield 1, {"id": source.path, "audio": StoredAudio(source.path)}
+    yield 1, {"id": source.path, "audio": source.file}

@@ -1,0 +1,1 @@
+"""From a file to its words: decode it, find the speech, and let Whisper hear that."""
