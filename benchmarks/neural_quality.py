@@ -43,15 +43,35 @@ def main(gold: Path, whole: bool) -> None:
         same = {label: label for label in ("PER", "ORG", "LOC")}
         score_entities(mill, gold / "en_ewt-ud-dev.iob2", Ner(engine="transformers"), same)
 
-        pairs = sample("ntrex-en-de", 10)
-        rows = mill.run(Translate(source="en", target="de"), pairs, return_errors=True)
-        texts = ["" if isinstance(row, FailedRecord) else row.translation for row in rows]
-        score = corpus_chrf(texts, [[pair["reference"] for pair in pairs]]).score
-        print(f"chrF {score:.1f}, with {texts.count('')} failed", flush=True)
+        score_translations(mill, sample("ntrex-en-de", 10))
 
         papers = sample("scitldr", 20)
         print("ROUGE-1, -2 and -L", rouge_of(mill, Summarize(method="abstractive"), papers))
         print("The same, for 4 sentences picked:", rouge_of(mill, Summarize(), papers))
+
+
+def score_translations(mill: Client, pairs: list[dict[str, Any]]) -> None:
+    """Print chrF for the sentences as written, in lower case, and joined five to a record."""
+    texts, references = [pair["text"] for pair in pairs], [pair["reference"] for pair in pairs]
+
+    def translated(given: list[str]) -> list[str]:
+        rows = mill.run(Translate(source="en", target="de"), given, return_errors=True)
+        return ["" if isinstance(row, FailedRecord) else row.translation for row in rows]
+
+    def show(form: str, found: list[str], wanted: list[str]) -> None:
+        score = corpus_chrf(found, [wanted]).score
+        print(f"chrF {form}: {score:.1f}, with {found.count('')} failed", flush=True)
+
+    clean = translated(texts)
+    show("as written", clean, references)
+    # Longer segments score higher by themselves, so joined records need a baseline of their own.
+    show("as written, joined afterwards", _joined(clean), _joined(references))
+    show("joined by five", translated(_joined(texts)), _joined(references))
+    show("in lower case", translated([text.lower() for text in texts]), references)
+
+
+def _joined(sentences: list[str]) -> list[str]:
+    return [" ".join(sentences[start : start + 5]) for start in range(0, len(sentences), 5)]
 
 
 def _f1(found: str, right: str) -> float:

@@ -1,7 +1,7 @@
 """The jobs that only transformers do, and their rows."""
 
 import re
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, JsonValue, model_validator
 
@@ -26,6 +26,7 @@ Stops = Annotated[
     BeforeValidator(lambda stops: (stops,) if isinstance(stops, str) else stops),
 ]
 
+_T5, _TARGETS_OF_T5 = "google-t5/t5-base", ("de", "fr", "ro")
 _FIELD: dict[str, JsonValue] = {"metavar": "FIELD"}
 
 
@@ -232,9 +233,24 @@ class Translate(WithTransformer, RecordSpec[TranslateRow]):
     source: Language = Field(description="The records' language, such as en.")
     target: Language = Field(description="The language to translate into, such as de.")
     model: PathOrName = model_field(
-        "google-t5/t5-base", "A T5 or Marian translation model's hub name or folder."
+        _T5,
+        "A T5 or Marian translation model's hub name or folder. For a pair that T5 lacks, the "
+        "default is Helsinki-NLP/opus-mt-SOURCE-TARGET.",
     )
     beams: Beams = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _model_fits_the_pair(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        # Models are named without a region: "de" serves "de-AT".
+        source, target = (
+            re.split("[-_]", str(given.get(side)).lower())[0] for side in ("source", "target")
+        )
+        if source == "en" and target in _TARGETS_OF_T5:
+            return given
+        return {"model": f"Helsinki-NLP/opus-mt-{source}-{target}", **given}
 
 
 class Segment(Value):

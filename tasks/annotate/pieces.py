@@ -5,20 +5,18 @@ import unicodedata
 from collections.abc import Iterator
 from itertools import pairwise
 
+from shardmill.tasks.sentences import sentence_starts
+
 #: A text up to this many characters is taken whole.
 LONGEST_WHOLE = 40_000
 #: spaCy's tokenizer takes quadratic time on a run without spaces, above all on one of signs.
 LONGEST_WORD, LONGEST_SIGNS = 2_000, 200
 
 _PIECE = 4_000  # A longer text is cut soon after this many: many pieces make a good batch.
-_BREAKS = [
-    re.compile(r"\n[^\S\n]*\n\s*"),
-    re.compile(
-        r"""(?<!\b[A-Z])(?<!\b[A-Z][a-z])(?<!Mrs)[.!?]["'”’)]*\s+(?![a-z\s])|[。！？]+\s*"""
-    ),
-    re.compile(r"\n\s*"),
-    re.compile(r"\s+"),
-]
+_PARAGRAPH_END = re.compile(r"\n[^\S\n]*\n\s*")
+_LINE_END = re.compile(r"\n\s*")
+_SPACE = re.compile(r"\s+")
+_LEAD = 100  # The characters before a place that may tell whether a sentence ends there.
 _OVERLONG = {
     longest: re.compile(f"(?<!{member}){member}{{{longest + 1},}}+")
     for member, longest in [(r"\S", LONGEST_WORD), (r"(?:[^\w\s]|_)", LONGEST_SIGNS)]
@@ -26,7 +24,7 @@ _OVERLONG = {
 
 
 def pieces_of(text: str) -> Iterator[tuple[int, str]]:
-    """Each with its offset. They end at a paragraph's end if one is near, or else a sentence's."""
+    """Return each piece with its offset. It ends with a paragraph, or else with a sentence."""
     cuts = {0, len(text), *_cuts_in_runs(text)}
     if len(text) > LONGEST_WHOLE:
         at = 0
@@ -45,7 +43,13 @@ def _cuts_in_runs(text: str) -> Iterator[int]:
 
 
 def _next_break(text: str, earliest: int, latest: int) -> int:
-    for pattern in _BREAKS:
+    if found := _PARAGRAPH_END.search(text, earliest, latest):
+        return found.end()
+    offset = max(earliest - _LEAD, 0)
+    for start in sentence_starts(text[offset:latest]):
+        if offset + start > earliest:
+            return offset + start
+    for pattern in (_LINE_END, _SPACE):
         if found := pattern.search(text, earliest, latest):
             return found.end()
     places = range(min(latest, len(text) - 1), earliest, -1)

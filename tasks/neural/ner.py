@@ -1,6 +1,7 @@
 """Entities from a token classifier. It reads a sentence at a time, as such models are trained."""
 
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -15,9 +16,9 @@ from shardmill.tasks.neural.batches import by_record
 from shardmill.tasks.neural.finding import ModelFiles
 from shardmill.tasks.neural.kind import Head, NeuralKind
 from shardmill.tasks.neural.reader import Tokens
-from shardmill.tasks.neural.sentences import sentences_of
 from shardmill.tasks.neural.windows import windows_of
 from shardmill.tasks.rows.runner import Outcome
+from shardmill.tasks.sentences import sentences_of
 
 if TYPE_CHECKING:
     from shardmill.tasks.neural.model import Model
@@ -26,6 +27,9 @@ _WINDOW = 128  # For an overlong sentence. Such models miss many entities in a f
 #: What follows the O of O'Brien.
 _JOINED = re.compile(r"(?<=\b[A-Z])['’][A-Z]|(?<=\b[A-Z]['’])[A-Z]")
 _OPENS_NOTHING = set(".,;:!?-–—)]}")
+_JOINING_HYPHEN = re.compile(r"(?<=\S)[-\u2010\u2011](?=\w)")
+_PERSON = {"PER", "PERS", "PERSON"}
+_ARTICLE = re.compile(r"\b(?:[Tt]he|[Aa]n?) \Z")
 
 Labels = NDArray[np.intp]
 
@@ -69,25 +73,53 @@ def joined(windows: Sequence[range], labels: Sequence[Labels], tags: Sequence[Ta
 
 
 def spans_of(tokens: Tokens, labels: Labels, tags: Sequence[Tag]) -> Iterator[tuple[str, int, int]]:
-    """Each entity's label and characters. A word has the label of its first token."""
+    """Yield each entity's label and characters. A word has the label of its first token."""
+    text = tokens.text
     current, start, end = Tag(""), 0, 0
     for first, after in pairwise(np.flatnonzero(tokens.word_starts).tolist()):
         tag = tags[labels[first]]
         if not (tag.label or current.label):
             continue
         word_start, word_end = tokens.span(first, after - 1)
-        if word_start == word_end:
-            continue
-        if current.label and _JOINED.match(tokens.text, word_start):
+        word = text[word_start:word_end]
+        if not word or _JOINING_HYPHEN.match(text, word_start):
+            continue  # The word after a hyphen tells whether the name goes on.
+        if current.label and _JOINED.match(text, word_start):
             tag = Tag(current.label)
-        elif tokens.text[word_start:word_end] in _OPENS_NOTHING:
+        elif unicodedata.category(word[0]) == "So":  # An emoji or ® is no part of a name.
+            tag = Tag("")
+        elif word in _OPENS_NOTHING:
             # Models start a new name at each full stop of "J. K. Rowling".
             tag = Tag(tag.label if tag.label == current.label else "", closes=tag.closes)
+        elif (
+            current.label
+            and word_start == end + 1
+            and _JOINING_HYPHEN.match(text, end)
+            and _goes_on_after_hyphen(current, tag, word, text[max(start - 5, 0) : start])
+        ):
+            current, end = Tag(current.label, closes=tag.closes), word_end
+            continue
         if tag.label != current.label or tag.opens or current.closes:
-            yield from [(current.label, start, end)] if current.label else []
+            if current.label:
+                yield current.label, start, end
             start = word_start
         current, end = tag, word_end
-    yield from [(current.label, start, end)] if current.label else []
+    if current.label:
+        yield current.label, start, end
+
+
+def _goes_on_after_hyphen(name: Tag, tag: Tag, word: str, before_name: str) -> bool:
+    """Return whether a word with this tag is part of the name that a hyphen ties it to.
+
+    Models often put the hyphen itself outside the name. They tell "Winston-Salem" from
+    "Paris-London" by the second word's tag. They open a new person in "Hans-Peter" as in "the
+    Trump-Biden debate", so there the article decides.
+    """
+    if tag.label and not tag.opens and not name.closes:
+        return True
+    if name.label.upper() not in _PERSON or _ARTICLE.search(before_name):
+        return False
+    return tag.label == name.label or (not tag.label and len(word) > 1 and word.istitle())
 
 
 class NerKind(NeuralKind[Ner]):

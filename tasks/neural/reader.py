@@ -11,6 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
+from tokenizers.models import WordPiece
+
+from shardmill.tasks.neural.truecasing import Truecaser
+from shardmill.tasks.neural.wordpiece import Respeller, split_words_at_symbols
 
 #: A tokenizer takes some hundred bytes for a token, so a long text goes through it in pieces.
 _PIECE = re.compile(r".{1,50000}(?:\Z|(?<=\S)(?= \S))|.{1,50000}", re.DOTALL)
@@ -52,8 +56,11 @@ class Tokens:
         starts = np.ones(len(self) + 1, np.bool_)
         is_apart = self.starts[1:] >= self.ends[:-1]  # Several tokens may share a character.
         starts[1:-1] = is_apart & (self.words[1:] != self.words[:-1])
+        touching = np.flatnonzero(starts[1:-1] & (self.starts[1:] == self.ends[:-1])) + 1
         for token in np.flatnonzero(is_apart & ~starts[1:-1]) + 1:
             starts[token] = _parts_words(self.text, int(self.starts[token]))
+        for token in touching:  # A letter that the tokenizer lacks still belongs to its word.
+            starts[token] = not _is_between_cased_letters(self.text, int(self.starts[token]))
         return starts
 
     def span(self, first: int, last: int) -> tuple[int, int]:
@@ -101,6 +108,10 @@ class Reader:
             self.tokenizer.pad_token_id,
         )
         return None if token in others else token
+
+    @cached_property
+    def truecaser(self) -> Truecaser:
+        return Truecaser(self.tokenizer)
 
     def wrap(self, *texts: list[int]) -> Input:
         """One text or a pair, with the special tokens that the model expects around them."""
@@ -153,7 +164,8 @@ class Reader:
                 yield np.array([ids, *places], np.int32)
             return
         for piece in _PIECE.finditer(text):
-            if encoding := self._plain.encode(piece[0], add_special_tokens=False):
+            spelled = self._respeller.respell(piece[0]) if self._respeller else piece[0]
+            if encoding := self._plain.encode(spelled, add_special_tokens=False):
                 starts, ends = zip(*encoding.offsets, strict=True)
                 columns = np.array([encoding.ids, starts, ends, encoding.word_ids], np.int32)
                 columns[1:] += piece.start()
@@ -167,7 +179,13 @@ class Reader:
         plain.no_truncation()
         plain.no_padding()
         plain.encode_special_tokens = True
+        if isinstance(plain.model, WordPiece):
+            split_words_at_symbols(plain)
         return plain
+
+    @cached_property
+    def _respeller(self) -> Respeller | None:
+        return Respeller(self._plain) if isinstance(self._plain.model, WordPiece) else None
 
 
 def _parts_words(text: str, at: int) -> bool:
@@ -176,6 +194,11 @@ def _parts_words(text: str, at: int) -> bool:
         return False
     is_inside = (before.isalnum() or _is_mark(before)) and after.isalnum()
     return not is_inside or bool(_UNSPACED.match(after))
+
+
+def _is_between_cased_letters(text: str, at: int) -> bool:
+    pair = text[at - 1 : at + 1]
+    return len(pair) == 2 and all(unicodedata.category(each) in ("Ll", "Lu") for each in pair)
 
 
 def _is_mark(character: str) -> bool:

@@ -52,10 +52,11 @@ class Rewriter:
         self._search |= {"num_beams": beams} if beams else {}
         self._letters = letters
 
-    def pieces(self, text: str, window: int) -> list[Piece]:
-        """The whole text, in as few pieces as fit."""
+    def pieces(self, text: str, window: int, lead: str = "") -> list[Piece]:
+        """Return the whole text in as few pieces as fit, each after the words of `lead`."""
         tokens, pieces = self._reader.tokens(text), []
-        for each in windows_of(tokens, self._reader.room(window) - len(self._prefix)):
+        prefix = self._prefix + self._reader.tokens(lead).ids.tolist()
+        for each in windows_of(tokens, self._reader.room(window) - len(prefix)):
             ids = tokens.within(each)
             spans = (
                 tokens.span(n, n)
@@ -65,11 +66,17 @@ class Rewriter:
             unknown = [
                 Unknown(text[a:b], text[max(a - 1, 0) : a], text[b : b + 1]) for a, b in spans
             ]
-            pieces.append(Piece(self._reader.wrap(self._prefix + ids), unknown))
+            pieces.append(Piece(self._reader.wrap(prefix + ids), unknown))
         return pieces
 
-    def run(self, pieces: Sequence[Piece], longest: int) -> list[Rewrite | Exception]:
-        written = self._model.rewrites([piece.input for piece in pieces], longest, self._search)
+    def run(
+        self, pieces: Sequence[Piece], longest: int, banned: Sequence[str] = ()
+    ) -> list[Rewrite | Exception]:
+        """Return what the model writes for each piece, without using the `banned` words."""
+        search = dict(self._search)
+        if banned:
+            search["bad_words_ids"] = [self._reader.tokens(word).ids.tolist() for word in banned]
+        written = self._model.rewrites([piece.input for piece in pieces], longest, search)
         return [
             tokens if isinstance(tokens, Exception) else self._read(tokens, piece.unknown, longest)
             for piece, tokens in zip(pieces, written, strict=True)

@@ -11,8 +11,8 @@ from shardmill.tasks.neural.batches import by_record
 from shardmill.tasks.neural.finding import ModelFiles
 from shardmill.tasks.neural.kind import SEQUENCE_TO_SEQUENCE, NeuralKind
 from shardmill.tasks.neural.rewriting import Piece, Rewrite, Rewriter
-from shardmill.tasks.neural.sentences import sentences_of
 from shardmill.tasks.rows.runner import Outcome
+from shardmill.tasks.sentences import sentences_of
 
 if TYPE_CHECKING:
     from shardmill.tasks.neural.model import Model

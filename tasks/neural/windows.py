@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardmill.tasks.neural.reader import Tokens
-from shardmill.tasks.neural.sentences import sentences_of
+from shardmill.tasks.sentences import sentences_of
 
 
 def windows_of(tokens: Tokens, size: int, overlap: int = 0) -> list[range]:

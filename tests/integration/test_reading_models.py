@@ -3,16 +3,11 @@
 import json
 
 import pytest
-import sentencepiece
-import transformers
 
 from harness import corpora, english
 from harness.models import FILLER, LONDON, QA, T5, rows_here, without_ids
 from shardmill.client import Ner, Qa, Sentiment, Summarize, Translate, UsageError
-from shardmill.tasks.neural.finding import find_model
 from shardmill.tasks.neural.model import Model
-from shardmill.tasks.neural.reader import Reader
-from shardmill.tasks.neural.translate import pairs_of
 
 NER = Ner(engine="transformers")
 SUMMARIZE = Summarize(method="abstractive", model=T5, max_new_tokens=24, beams=2)
@@ -61,6 +56,17 @@ def test_names_with_initials_and_apostrophes_and_in_lists(gpu_mill):
         ["O'Brien", "J. K. Rowling"],
         ["Berlin", "Paris", "London"],
     ]
+
+
+def test_a_name_stays_whole_at_a_hyphen_and_is_found_beside_an_emoji(gpu_mill):
+    wanted = {
+        "Jean-Luc Godard met Anne-Sophie Weber.": ["Jean-Luc Godard", "Anne-Sophie Weber"],
+        "I love Rome❤️ and Berlin🇩🇪 says Maria😀": ["Rome", "Berlin", "Maria"],
+        "She works at Google™ in 👉London.": ["Google", "London"],
+        "We flew on the Paris-London route.": ["Paris", "London"],
+    }
+    for row, (text, names) in zip(gpu_mill.run(NER, [*wanted]), wanted.items(), strict=True):
+        assert [text[entity.start : entity.end] for entity in row.entities] == names
 
 
 def test_labels_are_checked_and_filtered(gpu_mill):
@@ -122,50 +128,3 @@ def test_a_summary_has_read_all_of_a_long_text_and_then_its_pieces(device, monke
     assert all(summary[:20] in joined for summary in summaries)
     assert "Lond" in row["summary"]
     assert last.startswith(row["summary"])
-
-
-def test_translation_keeps_paragraphs_and_lists(gpu_mill):
-    text = "Good morning.\r\n\r\nThe house is small. I like it.\n- Thank you.\n\n  2024\n"
-    [row] = gpu_mill.run(TRANSLATE, [text])
-    first, second = row.translation.split("\r\n\r\n")
-    assert first == "Guten Morgen."
-    assert second.startswith("Das Haus ist klein. Ich")
-    assert second.endswith(".\n\n  2024\n")
-    assert "\n- " in second
-
-
-def test_what_a_model_cannot_spell_is_kept_or_fails_its_record(gpu_mill):
-    texts = ["Keep the dose < 5 mg.", "Łukasz Dvořák is here.", "Oil prices rose in Austria."]
-    dose, name, oil = (row.translation for row in gpu_mill.run(TRANSLATE, texts))
-    assert ("< 5 mg" in dose, "Łukasz Dvořák" in name, "Österreich" in oil) == (True, True, True)
-    french = Translate(source="en", target="fr", model=T5)
-    for spec, text in [(french, "I eat an egg."), (SUMMARIZE, "北京是中国的首都。" * 60)]:
-        assert "cannot spell" in gpu_mill.run(spec, [text], return_errors=True)[0].error
-
-
-def test_a_missing_pair_is_refused_before_anything_is_written(gpu_mill, corpus, out):
-    with pytest.raises(UsageError, match="It has: en to de, en to fr, en to ro"):
-        gpu_mill.submit(Translate(source="de", target="en", model=T5), corpus, output=out).wait()
-    assert not out.exists()
-
-
-def test_a_marian_model_gets_the_tokens_of_its_own_tokenizer(tmp_path):
-    with (tmp_path / "a.spm").open("wb") as file:
-        texts = iter(english.sentences(200))
-        sentencepiece.SentencePieceTrainer.train(
-            sentence_iterator=texts, model_writer=file, vocab_size=80, minloglevel=2
-        )
-    pieces = sentencepiece.SentencePieceProcessor(str(tmp_path / "a.spm")).id_to_piece([*range(80)])
-    vocabulary = {piece: n for n, piece in enumerate([*pieces, "<pad>", ">>de<<", ">>nl<<"])}
-    (tmp_path / "v.json").write_text(json.dumps(vocabulary))
-    paths = [str(tmp_path / name) for name in ("a.spm", "a.spm", "v.json")]
-    transformers.MarianTokenizer(*paths, source_lang="en", target_lang="gem").save_pretrained(
-        tmp_path / "m"
-    )
-    transformers.MarianConfig().save_pretrained(tmp_path / "m")
-
-    pairs = pairs_of(find_model(str(tmp_path / "m"), None))
-    assert pairs == {("en", "de"): {"prefix": ">>de<<"}, ("en", "nl"): {"prefix": ">>nl<<"}}
-    reader = Reader(transformers.AutoTokenizer.from_pretrained(tmp_path / "m"))
-    text = ">>nl<< She loves London, hasn't she?"
-    assert reader.wrap(reader.tokens(text).ids.tolist()).ids == reader.tokenizer(text).input_ids

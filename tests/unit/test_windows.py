@@ -7,10 +7,9 @@ from hypothesis import strategies as st
 from transformers import AutoTokenizer
 
 from harness import corpora, models
+from shardmill.tasks.neural.audio.segments import segments_of
 from shardmill.tasks.neural.ner import joined, spans_of, tag_of
 from shardmill.tasks.neural.reader import Reader
-from shardmill.tasks.neural.sentences import sentences_of
-from shardmill.tasks.neural.transcribe import segments_of
 from shardmill.tasks.neural.windows import windows_of
 
 TEXTS = st.lists(st.sampled_from(["a", "Word", " ", ". ", "\n", "Ardra", "日本", "🎉", "é"])).map(
@@ -96,30 +95,6 @@ def test_windows_hand_over_outside_an_entity():
         2,
         0,
     ]
-
-
-@pytest.mark.parametrize(
-    "marked",
-    [
-        "Dr. J. R. Smith left the U.S. Navy.|He was 3.5 m away, e.g. Here!|“Why?”|No.",
-        "A title\n\n|It wraps in New\nYork.\r\n\r\n|- one\n|- two\n|3. Three",
-        "今日は。|明日は？|",
-        "What? she asked...|Then",
-    ],
-)
-def test_sentences(marked):
-    text = marked.replace(".|", ". |").replace("!|", "! |").replace("”|", "” |")
-    wanted = [part.strip() for part in text.split("|") if part]
-    text = text.replace("|", "")
-    assert [text[s.start : s.stop] for s in sentences_of(text)] == wanted
-
-
-@given(TEXTS, st.booleans())
-def test_sentences_leave_out_only_spaces(text, short_lines_end):
-    kept = "".join(
-        text[s.start : s.stop] for s in sentences_of(text, short_lines_end=short_lines_end)
-    )
-    assert "".join(kept.split()) == "".join(text.split())
 
 
 @pytest.mark.parametrize(

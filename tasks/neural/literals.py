@@ -1,0 +1,54 @@
+"""Recognize what a translation must leave as it is: addresses, code and emoji."""
+
+import re
+
+_EMOJI = "\U0001f000-\U0001faff\u2600-\u27bf\u2b00-\u2bff\ufe0f\u200d\U000e0020-\U000e007f"
+EMOJI = re.compile(f"[{_EMOJI}]+")
+EMOTICON = re.compile(r"[:;=]['-]?[()DPp/|*]+|\(-?:|<3+|\^_*\^|[xX]D+")
+
+_LITERAL = re.compile(
+    r"""`[^`]{1,200}`
+    |(?<![\w@/.+-])(?:
+        (?:[a-z]+://|www\.|~?/\w+/|[A-Z]:\\)\S*[\w/]    # A URL or a path
+        |[\w.+-]*+@\w(?:[\w.-]*\w)?                     # An email address or a handle
+        |\w++(?:\.\w++)*+\(\)                           # A call
+        |(?=[^\W_]++_)\w++(?:\.\w++)*+                  # snake_case
+        |[\w-]{2,}+(?:\.[\w-]++(?=\.\w))*+
+            \.(?:com|org|net|io|gov|edu|py|js|json|ya?ml|csv|txt|log|pdf|docx?|xlsx?|png|jpg|exe)\b
+    )""",
+    re.VERBOSE,
+)
+_CODE_LINE = re.compile(
+    r"""\A(?:\$\ [a-z]                                  # A shell's prompt
+    |>>>\ |Traceback\ \(|File\ ".+",\ line\ \d|at\ [\w.$<>]+\(    # Python's, or a stack trace
+    |(?:(?:def|return|const|let|var)\ )?(?:[\w.]+\ [+-]?=\ )?[\w.]+\((?!s\)).*\)[:;]?\Z
+    |import\ [\w.]+(?:\ as\ \w+)?\Z|from\ [\w.]+\ import\ \w
+    |SELECT\ .+\ FROM\ |\{.*\}\Z)
+    |(?:\{|\w\(.*\);)\Z""",
+    re.VERBOSE,
+)
+_LONGEST_CODE_LINE = 300
+CODE_BLOCK = re.compile(r"^[ \t]*+```[^`\n]*+\n(?:[^`]|`(?!``))*+```", re.MULTILINE)
+
+
+def literals_of(text: str) -> list[str]:
+    """Return the URLs, addresses, file names and identifiers in a text."""
+    return [literal.strip("`") for literal in _LITERAL.findall(text)]
+
+
+def split_at_literals(text: str) -> list[str]:
+    """Return the prose and the literals of a text in turn, starting and ending with prose."""
+    parts, end = [], 0
+    for found in _LITERAL.finditer(text):
+        parts += [text[end : found.start()], found[0]]
+        end = found.end()
+    return [*parts, text[end:]]
+
+
+def prose_of(text: str) -> str:
+    """Return a text without its literals."""
+    return _LITERAL.sub(" ", text)
+
+
+def is_code(line: str) -> bool:
+    return len(line) <= _LONGEST_CODE_LINE and bool(_CODE_LINE.search(line))
