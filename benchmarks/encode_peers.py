@@ -38,7 +38,10 @@ def with_tiktoken(config: dict[str, Any]) -> Encode:
     ranks = {
         bytes(map(byte_of.__getitem__, t)): n for t, n in vocabulary if t not in SPECIAL_TOKENS
     }
-    pattern = PATTERNS["gpt2" if config["pre_tokenizer"]["type"] == "ByteLevel" else "gpt4"]
+    if config["pre_tokenizer"]["type"] == "ByteLevel":
+        pattern = PATTERNS["gpt2"]
+    else:
+        pattern = config["pre_tokenizer"]["pretokenizers"][0]["pattern"]["Regex"]
     encoding = tiktoken.Encoding("ours", pat_str=pattern, mergeable_ranks=ranks, special_tokens={})
     threads = len(os.sched_getaffinity(0))
     return lambda texts: encoding.encode_ordinary_batch(texts, num_threads=threads)

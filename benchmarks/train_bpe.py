@@ -58,7 +58,10 @@ def main(corpus: Path, vocab_size: int, cores: int, runs: int, checked: tuple[st
         gigabpe, tokenizers = (f"{name} {version(name)}" for name in ("gigabpe", "tokenizers"))
         contenders = {
             "shardmill, gpt2": Contender(ours("gpt2"), runs, is_family=True),
-            "shardmill, gpt4": Contender(ours("gpt4"), runs, is_family=True),
+            **{
+                f"shardmill, {each}": Contender(ours(each), runs, is_family=True)
+                for each in ("o200k", "gpt4", *checked)
+            },
             f"{gigabpe}, gpt2": Contender(peer("gigabpe", "gpt2", [as_text]), runs),
             **{
                 f"{tokenizers}, {each}": Contender(peer("tokenizers", each, files), 1)

@@ -29,12 +29,14 @@ class Fingerprint(Message):
 
     @cached_property
     def parsed_spec(self) -> Spec:
-        return parse_spec(self.job, self.spec)
+        return parse_spec(self.job, self.spec, is_finished=isinstance(self, Manifest))
 
     def changes_since(self, earlier: "Fingerprint", *, ignoring: str = "") -> Iterator[str]:
         """What makes this another job than the earlier one. This alone defines "the same job"."""
         # Planning has resolved `revision` and `precision`, so the digests speak for them.
         resolved = {"revision", "precision", ignoring}
+        if "end-of-text token" in self.digests:
+            resolved.add("eos_token")
         yield from self.parsed_spec.changes_since(earlier.parsed_spec, ignoring=resolved)
         if self.job != earlier.job:
             return

@@ -44,10 +44,11 @@ _ON_GPUS: list[type[Spec]] = [Generate, Qa, Sentiment, Translate, Transcribe]
 SPECS = {spec.job: spec for spec in _ON_CPUS + _ON_GPUS}
 
 
-def parse_spec(job: str, parameters: Mapping[str, object]) -> Spec:
-    """One that another process has sent or stored."""
+def parse_spec(job: str, parameters: Mapping[str, object], *, is_finished: bool = False) -> Spec:
+    """Parse a spec that another process has sent, or that any release has stored."""
     try:
-        return SPECS[job].model_validate(parameters)
+        kind = SPECS[job]
+        return kind.model_validate(kind.upgraded(parameters, is_finished))
     except (KeyError, ValidationError):
         raise JobFailed(
             f"This {job} job comes from another version of Shardmill. "

@@ -2,7 +2,7 @@
 
 import codecs
 import json
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Generic, Literal, Self, TypeVar
 
@@ -116,6 +116,11 @@ class Spec(BaseModel):
         return self
 
     @classmethod
+    def upgraded(cls, parameters: Mapping[str, object], is_finished: bool) -> Mapping[str, object]:
+        """Return a job's stored parameters with the fields that their release lacked."""
+        return parameters
+
+    @classmethod
     def option(cls, field: str) -> str:
         return "--" + (cls.model_fields[field].title or field).replace("_", "-")
 
@@ -171,7 +176,10 @@ class Spec(BaseModel):
         for name, now in self:
             was = getattr(earlier, name)
             if was != now and name not in TUNING_OPTIONS and name not in ignoring:
-                yield f"{self.option(name)} was {_shown(was)} and is now {_shown(now)}"
+                yield self.change_in(name, was, now)
+
+    def change_in(self, field: str, was: object, now: object) -> str:
+        return f"{self.option(field)} was {_shown(was)} and is now {_shown(now)}"
 
     def reads(self, format_name: str | None) -> bool:
         """Whether a file whose name tells this format is input for the job."""

@@ -1,12 +1,14 @@
 import re
-from collections.abc import Callable
+import shlex
+from collections.abc import Callable, Mapping
 from os import PathLike
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
+from shardmill.broker.specs.end_token import likely_end_tokens
 from shardmill.broker.specs.spec import PathOrName, Spec, locate_if_path
-from shardmill.broker.wording import printable
+from shardmill.broker.wording import printable, some_of
 
 END_OF_WORD = "</w>"
 COUNTS_FILE = "counts.parquet"
@@ -50,6 +52,10 @@ def _one_or_several(value: Any) -> Any:
     return [value] if isinstance(value, str | PathLike) else value
 
 
+def _default_special_tokens(options: Mapping[str, Any]) -> tuple[str, ...]:
+    return () if options.get("pretokenizer") == "classic" else ("<|endoftext|>",)
+
+
 class TrainBpe(Spec):
     """Train a BPE tokenizer on a corpus."""
 
@@ -61,18 +67,16 @@ class TrainBpe(Spec):
         description="Tokens in all: the special ones, the alphabet and the merges. Several, such "
         "as 8000,32000, each get a subfolder.",
     )
-    pretokenizer: Literal["gpt4", "gpt2", "o200k", "qwen", "classic"] = Field(
-        default="gpt4",
+    pretokenizer: Literal["o200k", "gpt4", "gpt2", "qwen", "classic"] = Field(
+        default="o200k",
         description="How text is cut into words. All are byte-level but classic, which is the "
         "textbook form, with characters and </w>.",
     )
     special_tokens: tuple[str, ...] = Field(
-        default_factory=lambda spec: (
-            () if spec.get("pretokenizer") == "classic" else ("<|endoftext|>",)
-        ),
+        default_factory=_default_special_tokens,
         title="special_token",
-        description="A token that is cut out of the text and gets its own id. Repeat it for more; "
-        "the first is the eos_token. By default <|endoftext|>, and none for classic.",
+        description="A token that is cut out of the text and gets its own id. Repeat it for more. "
+        "By default <|endoftext|>, and none for classic.",
     )
     min_frequency: int = Field(
         default=1, ge=0, le=10**18, description="Merge only pairs that occur at least this often."
@@ -93,6 +97,12 @@ class TrainBpe(Spec):
         default=None,
         description="Add tokens to this byte-level tokenizer: a folder, a file or a hub name.",
         json_schema_extra={"metavar": "PATH|NAME"},
+    )
+    eos_token: str | None = Field(
+        default=None,
+        validate_default=True,
+        description="The special token that ends a text. It is added if it is new. By default the "
+        "only special token, or the one with a usual name, such as <|eos|> or </s>.",
     )
     weights: Annotated[tuple[str, ...], BeforeValidator(_weights_in)] = Field(
         default=(),
@@ -149,16 +159,64 @@ class TrainBpe(Spec):
             update={"extend": extend, "from_counts": tuple(map(absolute, self.from_counts))}
         )
 
+    def change_in(self, field: str, was: object, now: object) -> str:
+        """Also name the way back where a job of 0.1.0 differs only by today's defaults."""
+        change = super().change_in(field, was, now)
+        is_new_default = (field, was, now) == ("pretokenizer", "gpt4", "o200k")
+        if is_new_default or (field == "eos_token" and was in self.special_tokens):
+            change += f" ({self.option(field)} {shlex.quote(str(was))} keeps that job)"
+        return change
+
+    @classmethod
+    def upgraded(cls, parameters: Mapping[str, object], is_finished: bool) -> Mapping[str, object]:
+        """Give a job of 0.1.0 its end token: the first special token, if its files say so already.
+
+        Only the export uses the end token, so an unfinished job goes on with the right one.
+        """
+        tokens = parameters.get("special_tokens")
+        if "eos_token" in parameters or not tokens or not isinstance(tokens, list):
+            return parameters
+        if not is_finished or parameters.get("pretokenizer") == "classic":  # That named none.
+            tokens = likely_end_tokens(tokens) or tokens
+        return {**parameters, "eos_token": tokens[0]}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _end_token_is_special(cls, options: Any) -> Any:
+        if not isinstance(options, dict) or not options.get("eos_token") or options.get("extend"):
+            return options
+        tokens = options.get("special_tokens", _default_special_tokens(options))
+        if not isinstance(tokens, list | tuple):
+            return options
+        return {**options, "special_tokens": [*tokens, options["eos_token"]]}
+
+    @field_validator("eos_token")
+    @classmethod
+    def _end_token_is_clear(cls, given: str | None, info: ValidationInfo) -> str | None:
+        if given is not None:
+            _check_text(given)
+            return given
+        tokens: tuple[str, ...] = info.data.get("special_tokens", ())
+        if info.data.get("extend") or not tokens:
+            return None
+        choices = likely_end_tokens(tokens) or tokens
+        if len(choices) > 1:
+            raise ValueError(
+                "The names of the special tokens do not tell which one ends a text. "
+                f"Choose one with --eos-token: {some_of(choices)}."
+            )
+        return choices[0]
+
     @field_validator("special_tokens")
     @classmethod
     def _each_once(cls, tokens: tuple[str, ...]) -> tuple[str, ...]:
-        if "" in tokens or any(token != printable(token) for token in tokens):
-            raise ValueError("A special token must be valid text, and not empty.")
+        for token in tokens:
+            _check_text(token)
         return tuple(dict.fromkeys(tokens))
 
     @model_validator(mode="after")
     def _special_tokens_stay_apart(self) -> Self:
-        for token in self.special_tokens:
+        for token in filter(None, [*self.special_tokens, self.eos_token]):
             if self.pretokenizer == "classic":
                 if token.endswith("/w>") or "\\/w>" in token:
                     raise ValueError(
@@ -182,6 +240,11 @@ class TrainBpe(Spec):
                     f"bytes and the special tokens. Give a --vocab-size of {256 + own_ids} or more."
                 )
         return self
+
+
+def _check_text(token: str) -> None:
+    if not token or token != printable(token):
+        raise ValueError("A special token must be valid text, and not empty.")
 
 
 def _spells_a_byte(character: str) -> bool:

@@ -2,17 +2,21 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from shardmill.tasks.bpe.alphabets import Bytes
 from shardmill.tasks.bpe.kernels.characters import BREAK
 from shardmill.tasks.bpe.kernels.scan import PADDING, spans
 from shardmill.tasks.bpe.kernels.words import Words, WordTable, words_of
 from shardmill.tasks.bpe.splitting import Splitting
 
-_BUFFER_BYTES = 1 << 16
+if TYPE_CHECKING:
+    from shardmill.tasks.bpe.engine import Engine
+
+_BUFFER_BYTES, _STRETCH_BYTES = 1 << 16, 1 << 20
 _TABLE_BYTES = 48 << 20
 
 
@@ -28,12 +32,13 @@ class Counting:
     def add_texts(self, texts: Iterable[bytes], weight: int = 1) -> Iterator[WordTable]:
         """The texts are in UTF-8. One may stand for several, with a BREAK between them."""
         splitting = self._splitting
-        for whole in _buffers(texts):
-            buffer = _without(splitting.special_tokens, whole)
+        for buffer in _buffers(texts):
+            buffer = _without(splitting.special_tokens, buffer)
             if splitting.normalizer:
-                buffer = BREAK.join(map(self._normalized, buffer.split(BREAK)))
+                buffer = _converted(buffer, self._engine.normalized)
             if splitting.scanner is None:
-                yield from self.add_words(self._split_by_engine(buffer), weight)
+                for words in _counted(_converted(buffer, self._engine.words)):
+                    yield from self.add_words(words, weight)
                 continue
             text = np.frombuffer(buffer, np.uint8)
             for starts, ends in spans(text, splitting.scanner):
@@ -49,17 +54,25 @@ class Counting:
             full, self.table = self.table, WordTable()
             yield full
 
-    def _normalized(self, text: bytes) -> bytes:
-        assert self._splitting.normalizer
-        if not text or (self._splitting.normalizer["type"].startswith("NF") and text.isascii()):
-            return text
-        return str(self._splitting.engine.normalizer.normalize_str(text.decode())).encode()
+    @cached_property
+    def _engine(self) -> "Engine":
+        from shardmill.tasks.bpe.engine import Engine  # Most jobs never load tokenizers.
 
-    def _split_by_engine(self, buffer: bytes) -> Words:
-        split = self._splitting.engine.pre_tokenizer.pre_tokenize_str
-        texts = (text.decode() for text in buffer.split(BREAK) if text)
-        counts = Counter(word for text in texts for word, _ in split(text))
-        return words_of({Bytes.unspell(word): count for word, count in counts.items()})
+        return Engine(self._splitting)
+
+
+def _converted(buffer: bytes, convert: Callable[[bytes], bytes]) -> bytes:
+    return BREAK.join([text and convert(text) for text in buffer.split(BREAK)])
+
+
+def _counted(buffer: bytes) -> Iterator[Words]:
+    """Count the words between a padded buffer's breaks, a stretch at a time."""
+    start = 0
+    while (end := buffer.find(BREAK, min(start + _STRETCH_BYTES, len(buffer) - 1))) > start:
+        counts = Counter(buffer[start:end].split(BREAK))
+        del counts[b""]
+        yield words_of(counts)
+        start = end
 
 
 def _without(special_tokens: Sequence[str], buffer: bytes) -> bytes:

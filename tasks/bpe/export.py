@@ -1,5 +1,6 @@
 """A trained vocabulary as the files that tokenizers and transformers load."""
 
+import json
 from base64 import b64encode
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -8,6 +9,7 @@ import orjson
 
 from shardmill.broker.specs import COUNTS_FILE, TrainBpe
 from shardmill.tasks.bpe.alphabets import Bytes, Existing
+from shardmill.tasks.bpe.recorded_end import CONFIRMED, has_doubtful_end_token
 from shardmill.tasks.bpe.splitting import BYTE_LEVEL, splitting_of
 
 Merges = Sequence[tuple[str, str]]
@@ -38,7 +40,8 @@ def files_of(
 
 def _names(spec: TrainBpe) -> list[str]:
     if spec.pretokenizer == "classic":
-        return ["vocab.json", "merges.txt", "codes.txt"]
+        names = ["vocab.json", "merges.txt", "codes.txt"]
+        return [*names, "special_tokens_map.json"] if spec.eos_token else names
     names = ["tokenizer.json", "tokenizer_config.json", "vocab.json", "merges.txt"]
     # tiktoken would drop what a pattern does not match.
     return names if spec.extend or spec.pattern else [*names, "tokenizer.tiktoken"]
@@ -52,7 +55,10 @@ def _content(
             empty = base.tokenizer if base else _empty_tokenizer(spec, ids)
             return _as_json(empty | {"model": empty["model"] | {"vocab": ids, "merges": merges}})
         case "tokenizer_config.json":
-            return _as_json(_config(spec) | (base.config if base else {}))
+            # orjson takes no number beyond 64 bits, and transformers' "no limit" is 10**30.
+            return json.dumps(_config(spec, base), indent=2, ensure_ascii=False) + "\n"
+        case "special_tokens_map.json":
+            return _as_json({"eos_token": spec.eos_token})
         case "vocab.json":
             return _as_json(ids)
         case "tokenizer.tiktoken":
@@ -91,15 +97,19 @@ def _empty_tokenizer(spec: TrainBpe, ids: Mapping[str, int]) -> dict[str, Any]:
     }
 
 
-def _config(spec: TrainBpe) -> dict[str, object]:
+def _config(spec: TrainBpe, base: Existing | None) -> dict[str, object]:
     config: dict[str, object] = {
         # A model's own class, such as GPT2Tokenizer, would replace the pre-tokenizer in silence.
         "tokenizer_class": "PreTrainedTokenizerFast",
         "clean_up_tokenization_spaces": False,
     }
-    if spec.special_tokens and not spec.extend:
-        config["eos_token"], *others = spec.special_tokens
-        config["additional_special_tokens"] = others
+    if base:
+        config |= base.config
+    elif spec.eos_token:
+        others = [token for token in spec.special_tokens if token != spec.eos_token]
+        config |= {"eos_token": spec.eos_token, "additional_special_tokens": others}
+    if has_doubtful_end_token(config):
+        config[CONFIRMED] = True
     return config
 
 

@@ -7,6 +7,7 @@ from hashlib import sha256
 from shardmill.broker.errors import UsageError
 from shardmill.broker.specs import TrainBpe
 from shardmill.tasks.bpe.alphabets import Existing
+from shardmill.tasks.bpe.recorded_end import check_end_token
 from shardmill.tasks.folder import MODEL, OutputFolder
 from shardmill.tasks.kinds import Preparation
 
@@ -26,12 +27,15 @@ def prepare_base(spec: TrainBpe) -> Preparation:
             "The classic form cannot be extended."
         )
     try:
-        # Saving it again brings an old file to today's form.
-        tokenizer = json.loads(Tokenizer.from_buffer(stored).to_str())
+        loaded = Tokenizer.from_buffer(stored)
     except Exception as error:  # tokenizers raises nothing narrower.
         raise UsageError(
             f"There is no tokenizer.json at {spec.extend} that loads ({error})."
         ) from error
+    special = [token for token in loaded.get_added_tokens_decoder().values() if token.special]
+    if spec.eos_token and spec.eos_token not in [token.content for token in special]:
+        loaded.add_special_tokens([spec.eos_token])
+    tokenizer = json.loads(loaded.to_str())  # Saving it again brings an old file to today's form.
     model = tokenizer["model"]
     has_marks = model.get("continuing_subword_prefix") or model.get("end_of_word_suffix")
     if model["type"] != "BPE" or has_marks or "ByteLevel" not in str(tokenizer["pre_tokenizer"]):
@@ -42,6 +46,10 @@ def prepare_base(spec: TrainBpe) -> Preparation:
         raise UsageError(f"{spec.extend} has {size:,} tokens. Give a larger --vocab-size.")
 
     config = json.loads(fetch("tokenizer_config.json") or "{}")
+    if spec.eos_token:
+        config["eos_token"] = spec.eos_token
+    else:
+        check_end_token(spec.extend, config)
     config = json.loads(fetch("special_tokens_map.json") or "{}") | config
     config = {
         k: v for k, v in config.items() if k.endswith(_CONFIG_KEPT) and not k.startswith("add_")

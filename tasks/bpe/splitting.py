@@ -1,6 +1,7 @@
 """How a job's texts become words, in the terms of tokenizer.json."""
 
 import json
+import shlex
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -58,6 +59,21 @@ def splitting_of(spec: TrainBpe, base: Existing | None = None) -> Splitting:
     normalizer = {"type": spec.normalize.upper()} if spec.normalize else None
     pre_tokenizer = _split_at(spec.pattern) if spec.pattern else _pre_tokenizer(spec.pretokenizer)
     return Splitting(spec.special_tokens, normalizer, pre_tokenizer)
+
+
+def options_for(signature: str) -> str | None:
+    """Return the options that split text as this signature says, unless it took --extend."""
+    normalizer, pre_tokenizer = json.loads(signature)
+    if normalizer not in (None, {"type": "NFC"}, {"type": "NFKC"}):
+        return None
+    form = f"--normalize {normalizer['type'].lower()}" if normalizer else "no --normalize"
+    if name := Splitting((), normalizer, pre_tokenizer).scanner:
+        return f"--pretokenizer {name} and {form}"
+    match pre_tokenizer:
+        case {"pretokenizers": [{"pattern": {"Regex": pattern}}, _]}:
+            if pre_tokenizer == _essence(_split_at(pattern)):
+                return f"--pattern {shlex.quote(pattern)} and {form}"
+    return None
 
 
 def _pre_tokenizer(name: str) -> dict[str, Any] | None:

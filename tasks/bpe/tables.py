@@ -12,7 +12,8 @@ import pyarrow.parquet as pq
 
 from shardmill.broker.errors import UsageError
 from shardmill.broker.wording import gist_of, some_of
-from shardmill.tasks.bpe.splitting import Splitting
+from shardmill.tasks.bpe.splitting import Splitting, options_for
+from shardmill.tasks.corpus.parquet_columns import Column, open_parquet
 from shardmill.tasks.kinds import Notify
 from shardmill.tasks.storage import open_input
 
@@ -41,7 +42,7 @@ def write_table(file: BinaryIO, partitions: Iterable[Columns], splitting: Splitt
 
 
 def check_table(url: str, splitting: Splitting, notify: Notify) -> None:
-    with _opened(url) as (table, _):
+    with _opened(url) as (table, _, _):
         metadata = table.metadata.metadata or {}
     if _SPECIAL in metadata and (
         others := {*json.loads(metadata[_SPECIAL])} ^ {*splitting.special_tokens}
@@ -51,20 +52,16 @@ def check_table(url: str, splitting: Splitting, notify: Notify) -> None:
             f"{some_of(sorted(others))}, count that again."
         )
     if (stored := metadata.get(_SIGNATURE)) and stored.decode() != splitting.signature:
+        options = options_for(stored.decode()) or "the --extend of the job that saved it"
         raise UsageError(
-            f"{url} was counted with another pre-tokenizer or normalizer. "
-            "Give the options of the job that saved it."
+            f"{url} was counted with another pre-tokenizer or normalizer. Give {options}."
         )
 
 
 def read_table(url: str, splitting: Splitting) -> Iterator[Columns]:
     """A word may stand in several rows. One that holds a special token is cut there."""
-    with _opened(url) as (table, names):
-        for batch in table.iter_batches(_ROWS, columns=names, use_threads=False):
-            words, counts = (
-                batch[names[0]].cast(pa.large_string()),
-                batch[names[1]].cast(pa.int64()),
-            )
+    with _opened(url) as (_, word_column, count_column):
+        for words, counts in _batches(word_column, count_column):
             words.validate(full=True)  # Kernels trust their UTF-8.
             if words.null_count or counts.null_count or (pc.min(counts).as_py() or 0) < 0:
                 raise UsageError(
@@ -91,19 +88,33 @@ def read_table(url: str, splitting: Splitting) -> Iterator[Columns]:
                 yield text, np.diff(offsets), counts.to_numpy()
 
 
+def _batches(word_column: Column, count_column: Column) -> Iterator[tuple[pa.Array, pa.Array]]:
+    """Yield some words at a time, with as many counts."""
+    more_counts = (array.cast(pa.int64()) for array in count_column.arrays(_ROWS))
+    counts = pa.array([], pa.int64())
+    for words in word_column.arrays(_ROWS):
+        while len(counts) < len(words):
+            if (more := next(more_counts, None)) is None:
+                raise pa.ArrowInvalid("it has fewer counts than words")
+            counts = pa.concat_arrays([counts, more])
+        yield words.cast(pa.large_string()), counts[: len(words)]
+        counts = counts[len(words) :]
+
+
 @contextmanager
-def _opened(url: str) -> Iterator[tuple[pq.ParquetFile, list[str]]]:
-    """The table, and the names of its two columns as it spells them."""
+def _opened(url: str) -> Iterator[tuple[pq.ParquetFile, Column, Column]]:
+    """Open the table, its column of words and its column of counts."""
     try:
         with open_input(url) as file:
-            table = pq.ParquetFile(file, page_checksum_verification=True)
+            table = open_parquet(file)
             names = {name.lower(): name for name in table.schema_arrow.names}
             if not {"word", "count"} <= names.keys():
                 raise UsageError(
                     f'{url} needs the columns "word" and "count". '
                     f"It has: {some_of([*names.values()])}."
                 )
-            yield table, [names["word"], names["count"]]
+            words, counts = (Column(file, table.metadata, names[n]) for n in ("word", "count"))
+            yield table, words, counts
     except (pa.ArrowException, OSError) as error:
         if isinstance(error, MemoryError):
             raise

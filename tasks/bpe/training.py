@@ -70,9 +70,9 @@ class Training:
         known = [(a, b, new) for new, (a, b, _) in enumerate(history.merges, self._first_token)]
         for left, right, _ in known:
             sizes.append(sizes[left] + sizes[right])
-        if known := [*(base.merges_in_symbols if base else ()), *known]:
-            replay(cells, known)
         size_of = np.array(sizes, np.uint32)
+        if known := [*(base.merges_in_symbols if base else ()), *known]:
+            replay(cells, known, size_of)
         pairs, floor, symbols = self._best_pairs(cells, size_of)
         history.symbols = history.symbols or ([] if base else symbols)
         self._vocabulary, self._made = Vocabulary(self.spec, history.symbols, base), list[str]()

@@ -10,15 +10,23 @@ import gigatoken
 import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
+from tokenizers.models import Unigram
 
 from shardmill.tasks.bpe.patterns import character_classes
+from shardmill.tasks.bpe.stitching import Stitcher
 from shardmill.tasks.encode.classic import END
+from shardmill.tasks.encode.unigram import UnigramEncoder
 
 Encoder = Callable[[str], NDArray[np.uint32]]
 
 # gigatoken remembers every word that it has met. Loading it anew is the way to forget them, which
 # takes longer the larger the vocabulary. So that happens after this much text for each token in it.
 _CHARACTERS_PER_TOKEN = 500
+# Text that takes many ids, such as base64 or Chinese, consists of new words and fills that memory
+# sooner. So it is also loaded anew after this many ids beyond one for every three characters.
+_MOST_SURPLUS_IDS = 5_000_000
+
+_LONGEST_FOR_GIGATOKEN = 1 << 20  # In characters. It needs about 20 bytes for each byte of a text.
 
 # gigatoken must agree with tokenizers on these, or it is not used.
 _TRIALS = (
@@ -36,9 +44,14 @@ def encoder_for(model: bytes, *, is_classic: bool) -> Encoder:
     if config["model"].get("dropout"):
         config["model"]["dropout"] = None
     _hide_special_pieces(config)
-    reference = _with_tokenizers(config)
+    tokenizer = Tokenizer.from_str(json.dumps(config))
+    tokenizer.encode_special_tokens = True
+    encode_whole = _with_tokenizers(tokenizer)
     if is_classic:
-        return _classic(reference, config["model"]["vocab"])
+        return Stitcher(_classic(encode_whole, config["model"]["vocab"]), tokenizer)
+    if isinstance(tokenizer.model, Unigram):
+        return UnigramEncoder(Stitcher(encode_whole, tokenizer, may_cut_words=False))
+    reference = Stitcher(encode_whole, tokenizer)
     fast = _with_gigatoken(config, reference)
     added = [token["content"] for token in config.get("added_tokens") or ()]
     trials = [*_TRIALS, *(f"a {token} b{token}c" for token in added[:500])]
@@ -47,7 +60,7 @@ def encoder_for(model: bytes, *, is_classic: bool) -> Encoder:
     return reference
 
 
-def _with_gigatoken(config: dict[str, Any], reference: Encoder) -> Encoder | None:
+def _with_gigatoken(config: dict[str, Any], reference: Stitcher) -> Encoder | None:
     """gigatoken knows a newer Unicode than tokenizers. Where that could matter, it is not asked."""
     normalizer = config.get("normalizer") or {"normalizers": []}
     steps = {step["type"] for step in normalizer.get("normalizers", [normalizer])}
@@ -63,20 +76,23 @@ def _with_gigatoken(config: dict[str, Any], reference: Encoder) -> Encoder | Non
     for run in character_classes()["unassigned"]:
         is_disputed[run.start : run.stop] = True
 
-    def encode(text: str) -> NDArray[np.uint32]:
+    def encode_short(text: str) -> NDArray[np.uint32]:
         if not text.isascii():
             codes = np.frombuffer(text.encode("utf-32-le"), "<u4")
             if is_disputed.take(codes).any() or (is_nfc and not is_normalized("NFC", text)):
                 return reference(text)
         return fast(text)
 
+    # The few patterns that gigatoken knows all start anew at a space.
+    encode_long = Stitcher(encode_short, reference.tokenizer, restarts_at_spaces=True)
+
+    def encode(text: str) -> NDArray[np.uint32]:
+        return encode_short(text) if len(text) <= _LONGEST_FOR_GIGATOKEN else encode_long(text)
+
     return encode
 
 
-def _with_tokenizers(config: dict[str, Any]) -> Encoder:
-    tokenizer = Tokenizer.from_str(json.dumps(config))
-    tokenizer.encode_special_tokens = True
-
+def _with_tokenizers(tokenizer: Tokenizer) -> Encoder:
     def encode(text: str) -> NDArray[np.uint32]:
         [encoding] = tokenizer.encode_batch_fast([text], add_special_tokens=False)
         return np.array(encoding.ids, np.uint32)
@@ -92,14 +108,18 @@ class _Gigatoken:
         self._load()
 
     def __call__(self, text: str) -> NDArray[np.uint32]:
-        if self._characters > self._reload_after:
+        if self._characters > self._reload_after or self._surplus_ids > _MOST_SURPLUS_IDS:
             del self._backend
             self._load()
         self._characters += len(text)
-        return self._backend.encode(text)
+        ids = self._backend.encode(text)
+        if (surplus := len(ids) - len(text) // 3) > 0:
+            self._surplus_ids += surplus
+        return ids
 
     def _load(self) -> None:
-        self._backend, self._characters = gigatoken.Tokenizer.from_json(self._json).backend, 0
+        self._backend = gigatoken.Tokenizer.from_json(self._json).backend
+        self._characters = self._surplus_ids = 0
 
 
 def _hide_special_pieces(config: dict[str, Any]) -> None:

@@ -12,6 +12,7 @@ from tokenizers import Tokenizer
 from shardmill.broker.errors import UsageError
 from shardmill.broker.specs import END_OF_WORD, Encode
 from shardmill.broker.wording import some_of
+from shardmill.tasks.bpe.recorded_end import check_end_token
 from shardmill.tasks.encode.classic import as_tokenizer_json
 from shardmill.tasks.failures import raise_if_passing
 from shardmill.tasks.folder import MANIFEST, OWNER
@@ -94,6 +95,8 @@ def _eos_id(spec: Encode, tokenizer: Tokenizer, fetch: Fetch) -> int:
         return json.loads(fetch(file) or "{}").get(key)
 
     token = spec.eos_token
+    if token is None:
+        check_end_token(spec.tokenizer, json.loads(fetch("tokenizer_config.json") or "{}"))
     for file in ("tokenizer_config.json", "special_tokens_map.json"):
         token = setting(file, "eos_token") if token is None else token
     if token is None:

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from shardmill.tasks.rows.parts import Part
+from shardmill.tasks.rows.parts import ARRAY_SLICE, Part
 from shardmill.tasks.unit import Facts
 
 _MAGIC = b"MMIDIDX\0\0"
@@ -29,8 +29,11 @@ class MegatronPart(Part):
         self._lengths = array("i")
 
     def write(self, copied: dict[str, Any], result: dict[str, Any]) -> None:
-        self._tokens.write(result["ids"].astype(self._dtype).tobytes() + self._eos)
-        self._lengths.append(len(result["ids"]) + 1)
+        ids = result["ids"]
+        for start in range(0, len(ids), ARRAY_SLICE):
+            self._tokens.write(ids[start : start + ARRAY_SLICE].astype(self._dtype).tobytes())
+        self._tokens.write(self._eos)
+        self._lengths.append(len(ids) + 1)
 
     def close(self) -> None:
         lengths, code = np.array(self._lengths, "<i4"), _TYPE_CODES[self.settings["dtype"]]

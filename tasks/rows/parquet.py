@@ -6,6 +6,7 @@ from itertools import accumulate
 from types import NoneType, UnionType
 from typing import Any, BinaryIO, Union, get_args, get_origin
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import BaseModel
@@ -36,10 +37,12 @@ class ParquetPart(Part):
 
     def write(self, copied: dict[str, Any], result: dict[str, Any]) -> None:
         columns = self.settings.get("columns", {})
-        self._rows.append(
-            {name: _cell(name, copied[name], columns[name]) for name in copied} | result
-        )
-        self._items += sum(len(value) for value in result.values() if isinstance(value, Sized))
+        row = {name: _cell(name, copied[name], columns[name]) for name in copied} | result
+        items = sum(len(value) for value in result.values() if isinstance(value, Sized))
+        if items >= _ITEMS_PER_BATCH:  # Alone in its batch, a long row is converted in one step.
+            self._gather()
+        self._rows.append(row)
+        self._items += items
         if len(self._rows) == _ROWS_PER_BATCH or self._items >= _ITEMS_PER_BATCH:
             self._gather()
             if self._bytes >= _ROW_GROUP_BYTES:
@@ -65,7 +68,13 @@ class ParquetPart(Part):
     @cached_property
     def _writer(self) -> pq.ParquetWriter:
         file = self.create("parquet")
-        return pq.ParquetWriter(file, self._schema, compression="zstd", write_page_checksum=True)
+        return pq.ParquetWriter(
+            file,
+            self._schema,
+            compression="zstd",
+            write_page_checksum=True,
+            memory_pool=pa.system_memory_pool(),  # It grows a long row's buffers in place.
+        )
 
 
 def read_row_group(file: BinaryIO, group: int) -> tuple[bytes, bool]:
@@ -91,6 +100,9 @@ def _json_of(cell: pa.Scalar) -> bytes:
 
 
 def _array(values: list[Any], kind: pa.DataType) -> pa.Array:
+    if len(values) == 1 and isinstance(values[0], np.ndarray) and values[0].dtype == np.uint32:
+        items = pa.array(values[0]).cast(kind.value_type)
+        return pa.ListArray.from_arrays([0, len(items)], items)
     if not isinstance(values[0], Table):
         return pa.array(values, kind)
     fields = list(kind.value_type)

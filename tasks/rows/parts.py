@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, BinaryIO, ClassVar, Self
 
+import numpy as np
 import orjson
 from pydantic_core import to_json
 
@@ -15,6 +16,8 @@ from shardmill.tasks.unit import Facts
 
 #: How many items of a long list are made into objects at once.
 SLICE = 4096
+#: How many numbers of a long array are converted at once.
+ARRAY_SLICE = 1 << 18
 
 
 def part_name(number: int, suffix: str) -> str:
@@ -85,6 +88,15 @@ class JsonlPart(Part):
                 write(b"[")
                 for start in range(0, len(value), SLICE):
                     write(b"," * bool(start) + orjson.dumps(value.rows(start, start + SLICE))[1:-1])
+                write(b"]")
+            elif isinstance(value, np.ndarray) and len(value) > ARRAY_SLICE:
+                separator = b"["
+                for start in range(0, len(value), ARRAY_SLICE):
+                    numbers = value[start : start + ARRAY_SLICE]
+                    write(
+                        separator + orjson.dumps(numbers, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1]
+                    )
+                    separator = b","
                 write(b"]")
             else:
                 write(orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY))

@@ -71,7 +71,7 @@ def test_text_that_spells_a_special_token_stays_text(mill, name, special):
         assert special_id not in ids
 
 
-@pytest.fixture(scope="module", params=["gpt2", "gpt4"])
+@pytest.fixture(scope="module", params=["gpt2", "gpt4", "o200k"])
 def ours(request, mill, tmp_path_factory):
     folder = tmp_path_factory.mktemp("ours")
     corpus = corpora.write_jsonl(folder / "a.jsonl", corpora.texts(500))
@@ -91,7 +91,7 @@ def test_our_tokenizers_go_through_gigatoken_with_the_same_ids(ours, text):
     assert encode(text).tolist() == tokenizer.encode(text).ids
 
 
-@pytest.mark.parametrize("pretokenizer", ["gpt2", "gpt4"])
+@pytest.mark.parametrize("pretokenizer", ["gpt2", "gpt4", "o200k"])
 def test_every_code_point_is_cut_where_tokenizers_cuts_it(pretokenizer):
     # With these merges the ids show whether a character joins the letter or the digit before it.
     spec, alphabet = TrainBpe(pretokenizer=pretokenizer), Bytes()

@@ -17,7 +17,7 @@ SPECIAL = ("<|endoftext|>", "<pad>", "<｜用户｜>")
 TEXTS = corpora.texts(300)
 
 
-@pytest.fixture(scope="module", params=["gpt2", "gpt4"])
+@pytest.fixture(scope="module", params=["gpt2", "gpt4", "o200k"])
 def trained(request, mill, tmp_path_factory):
     folder = tmp_path_factory.mktemp("trained")
     spec = TrainBpe(

@@ -257,3 +257,43 @@ def test_the_reports_figures_are_those_of_encoding(train, mill, tmp_path, pretok
     assert shardmill("report", out, "--eval", tmp_path / "eval.txt").returncode == 0
     page = (out / "report.html").read_text("utf-8")
     assert ("eval.txt" in page, "<b>ta" in page) == (True, False)
+
+
+@pytest.mark.parametrize("word", ["हिन्दी", "தமிழ்"])
+def test_the_default_pattern_keeps_vowel_marks_in_their_word(train, tmp_path, word):
+    corpora.write_jsonl(tmp_path / "marks.jsonl", [word] * 3)
+    tokenizer = Tokenizer.from_file(str(train(["marks.jsonl"]) / "tokenizer.json"))
+    assert len(tokenizer.encode(word).ids) == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "end"),
+    [
+        ({"special_tokens": ["<|bos|>", "<|eos|>"]}, "<|eos|>"),
+        ({"special_tokens": ["<|im_end|>", "<s>", "</s>"]}, "</s>"),
+        ({"special_tokens": ["[stop]"]}, "[stop]"),
+        ({"special_tokens": ["<a>", "<b>"], "eos_token": "<b>"}, "<b>"),
+        ({"eos_token": "<new>"}, "<new>"),
+        ({"special_tokens": ["<s>", "</s>"], "pretokenizer": "classic"}, "</s>"),
+    ],
+)
+def test_megatron_documents_end_in_the_end_token(train, mill, tmp_path, options, end):
+    tokenizer, ids = train(["in/old"], **options), tmp_path / "ids"
+    spec = Encode(tokenizer=tokenizer, format="megatron", limit=1)
+    mill.submit(spec, tmp_path / "in/old", output=ids).wait(60)
+    last = int.from_bytes((ids / "part-00000000.bin").read_bytes()[-2:], "little")
+    assert last == json.loads((tokenizer / "vocab.json").read_bytes())[end]
+
+
+@pytest.mark.parametrize("tokens", [["<a>", "<b>"], ["<s>", "<eos>", "</s>"]])
+def test_an_end_token_that_the_names_leave_open_is_asked_for(tokens):
+    with pytest.raises(ValidationError, match="Choose one with --eos-token"):
+        TrainBpe(special_tokens=tokens)
+
+
+def test_extending_a_tokenizer_that_transformers_has_saved(train, tmp_path):
+    saved = AutoTokenizer.from_pretrained(train(["in/old"], "first"))
+    saved.save_pretrained(tmp_path / "saved")
+    assert saved.model_max_length > 2**64
+    extended = train(["in/new"], extend=tmp_path / "saved", vocab_size=1000)
+    assert len(AutoTokenizer.from_pretrained(extended)) == 1000

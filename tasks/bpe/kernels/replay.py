@@ -13,14 +13,50 @@ from shardmill.tasks.bpe.kernels.heap import Heap, heap_of, pop, push
 from shardmill.tasks.bpe.kernels.jit import U32, Symbols, helper, kernel_on_symbols
 from shardmill.tasks.bpe.kernels.pairs import PAIR, Pairs, key_of, slot_of, table_of
 
+_WINDOW = 1 << 16  # In cells. Encoding takes over 20 bytes for each, so longer words go in windows.
 
-def replay(cells: Cells, merges: Sequence[tuple[int, int, int]]) -> None:
-    """Each merge is its left, its right and its new token."""
+
+def replay(cells: Cells, merges: Sequence[tuple[int, int, int]], sizes: U32) -> None:
+    """Each merge is its left, its right and its new token. `sizes` are the tokens' in cells."""
     ranked = {left << 32 | right: (-rank, new) for rank, (left, right, new) in enumerate(merges)}
     pairs = np.array([(key, count, 0, new) for key, (count, new) in ranked.items()], PAIR)
-    longest_word = _longest_word(cells.symbols)
-    lengths, heap = np.empty(longest_word, np.uint32), heap_of(pairs[:0], 3 * longest_word)
-    _replay(cells.symbols, table_of(pairs, room=len(pairs) + 1), lengths, heap)
+    ranks = table_of(pairs, room=len(pairs) + 1)
+    if _longest_word(cells.symbols) > _WINDOW:
+        gaps = np.flatnonzero(cells.symbols == GAP)
+        for index in np.flatnonzero(np.diff(gaps) > _WINDOW):
+            word, window = cells.symbols[gaps[index] + 1 : gaps[index + 1]], _WINDOW
+            while (tokens := _in_windows(word, ranks, sizes, window)) is None:
+                window *= 4
+            word[:] = GAP
+            word[: len(tokens)] = tokens
+    _replay_all(cells.symbols, ranks)  # It finds nothing left to merge in the long words.
+
+
+def _in_windows(word: Symbols, ranks: Pairs, sizes: U32, window: int) -> Symbols | None:
+    """Return a word's tokens, or None if windows of this size do not agree on them.
+
+    A window starts at one of the last tokens of the one before. If that is its own first token
+    too, each two neighbours are neighbours in some window, which makes the whole row BPE's result.
+    """
+    pieces: list[Symbols] = []
+    start, shared = 0, None
+    while True:
+        symbols = np.pad(word[start : start + window], (0, 1), constant_values=GAP)
+        _replay_all(symbols, ranks)
+        tokens = symbols[symbols != GAP]
+        if shared is not None and tokens[0] != shared:
+            return None
+        if start + window >= len(word):
+            return np.concatenate([*pieces, tokens])
+        if not (kept := len(tokens) * 15 // 16):
+            return None
+        pieces.append(tokens[:kept])
+        start, shared = start + int(sizes[tokens[:kept]].sum()), tokens[kept]
+
+
+def _replay_all(symbols: Symbols, ranks: Pairs) -> None:
+    longest = _longest_word(symbols)
+    _replay(symbols, ranks, np.empty(longest, np.uint32), heap_of(ranks[:0], 3 * longest))
 
 
 @kernel_on_symbols

@@ -3,21 +3,23 @@
 import shutil
 import tempfile
 from collections.abc import Iterator
+from itertools import chain, zip_longest
 from typing import IO, Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 from pydantic_core import to_jsonable_python
 
 from shardmill.broker.wording import gist_of
 from shardmill.tasks.corpus import records
 from shardmill.tasks.corpus.columns import match_columns
-from shardmill.tasks.corpus.records import BadFile, Frame, too_large
+from shardmill.tasks.corpus.parquet_columns import Column, open_parquet
+from shardmill.tasks.corpus.records import MISSING, BadFile, Frame, too_large
 from shardmill.tasks.corpus.source import Source
 from shardmill.tasks.failures import may_pass
 
-_BATCH_BYTES = 2 << 20
+_MOST_ROWS = 1024
 _PLAIN = (str, int, float, type(None))
+_PLAIN_TYPES = (pa.string(), pa.large_string(), pa.int64())
 
 
 def frames(source: Source) -> Iterator[Frame]:
@@ -32,19 +34,21 @@ def frames(source: Source) -> Iterator[Frame]:
 
 def _frames(stream: IO[bytes], source: Source) -> Iterator[Frame]:
     try:
-        file = pq.ParquetFile(
-            stream, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
-        )
+        file = open_parquet(stream)
         header = file.schema_arrow.names
         columns = {name: header[index] for name, index in match_columns(header, source).items()}
         text_names = {n for name in source.spec.text_fields for n in (name, name.partition(".")[0])}
         number, total = 0, file.metadata.num_rows
-        for batch in _batches(file, list(dict.fromkeys(columns.values()))):
-            cells = [_values(batch[title], name in text_names) for name, title in columns.items()]
-            for row in zip(*cells, strict=True):
-                number += 1
-                source.position = source.size * number // total
-                yield _frame(number, dict(zip(columns, row, strict=True)))
+        cells = [
+            _cells(Column(stream, file.metadata, title), name in text_names)
+            for name, title in columns.items()
+        ]
+        for row in zip_longest(*cells, fillvalue=MISSING):
+            if MISSING in row:
+                raise BadFile(source.path, f"has a column that ends after {number:,} rows")
+            number += 1
+            source.position = source.size * number // total
+            yield _frame(number, dict(zip(columns, row, strict=True)))
         if number != total:
             raise BadFile(source.path, f"holds {number:,} of its {total:,} rows")
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
@@ -54,17 +58,17 @@ def _frames(stream: IO[bytes], source: Source) -> Iterator[Frame]:
         raise BadFile(source.path, f"is not valid Parquet ({cause})") from error
 
 
-def _batches(file: pq.ParquetFile, columns: list[str]) -> Iterator[pa.RecordBatch]:
-    for index in range(file.num_row_groups):
-        group = file.metadata.row_group(index)
-        rows = min(_BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1) + 1, 1024)
-        yield from file.iter_batches(rows, [index], columns, use_threads=False)
+def _cells(column: Column, is_text: bool) -> Iterator[Any]:
+    return chain.from_iterable(_values(array, is_text) for array in column.arrays(_MOST_ROWS))
 
 
 def _values(column: pa.Array, is_text: bool) -> list[Any]:
     """As JSON would hold them, with an exception in the place of one that it cannot."""
     try:
-        return [_as_json(value, is_text) for value in column.to_pylist()]
+        values: list[Any] = column.to_pylist()
+        if column.type in _PLAIN_TYPES:
+            return values
+        return [_as_json(value, is_text) for value in values]
     except (ValueError, OverflowError) as error:
         if len(column) == 1:
             return [error]
