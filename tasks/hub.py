@@ -37,8 +37,12 @@ def read_if_there(name: str, commit: str, file: str) -> bytes | None:
     with _translating_errors(name, file):
         try:
             return Path(hub.hf_hub_download(name, file, revision=commit)).read_bytes()
-        except errors.RemoteEntryNotFoundError:
-            return None
+        except errors.EntryNotFoundError as error:
+            # A mirror's 404 lacks the hub's header for a missing file, and is then only the cause.
+            answers = (getattr(each, "response", None) for each in (error, error.__cause__))
+            if any(answer is not None and answer.status_code == 404 for answer in answers):
+                return None
+            raise
 
 
 def fetch_files(name: str, commit: str, patterns: Sequence[str]) -> Path:

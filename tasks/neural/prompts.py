@@ -16,6 +16,7 @@ from shardmill.tasks.neural.reader import Reader
 Messages = list[dict[str, Any]]
 
 _NO_MESSAGES = 'Its messages must be a list of objects with the texts "role" and "content".'
+_DATE_FORMAT = re.compile(r"""(?='([^'\n]*%[-\w][^'\n]*)'|"([^"\n]*%[-\w][^"\n]*)")""")
 _GUARD = "\U0010fffd"  # For private use, so no model's template has it.
 
 
@@ -50,12 +51,27 @@ def _is_message(value: Any) -> bool:
     )
 
 
+def _at_date(template: str, date: datetime) -> str:
+    """Return a chat template in which `strftime_now` gives this date.
+
+    transformers lets no function into a template. So a macro looks each format up in a table.
+    """
+    if "strftime_now" not in template:
+        return template
+    formats = (single or double for single, double in _DATE_FORMAT.findall(template))
+    table = json.dumps({each: date.strftime(each) for each in formats})
+    macro = "{%- macro strftime_now(format) -%}{{ TABLE[format] }}{%- endmacro %}\n"
+    return macro.replace("TABLE", table) + template
+
+
 class Prompter:
     def __init__(self, spec: Generate, reader: Reader, date: datetime) -> None:
         """`date` is what a chat template takes for now."""
-        self._date = date
         self._spec, self._reader, self._tokenizer = spec, reader, reader.tokenizer
         self._is_chat = bool(self._tokenizer.chat_template) and not spec.raw
+        self._template = (
+            _at_date(self._tokenizer.get_chat_template(), date) if self._is_chat else ""
+        )
         self._special = reader.special
         longest_first = sorted(self._special, key=len, reverse=True)
         self._spelled = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
@@ -92,7 +108,7 @@ class Prompter:
                 tokenize=False,
                 add_generation_prompt=not goes_on,
                 continue_final_message=goes_on,
-                strftime_now=self._date.strftime,  # It hides transformers' own.
+                chat_template=self._template,
             )
         except TemplateError as error:
             raise ValueError(f"The model's chat template refuses it ({error}).") from None

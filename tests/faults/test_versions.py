@@ -14,7 +14,7 @@ from shardmill.tasks.work import work_on
 
 def test_another_message_version(spec, corpus, tmp_path, out):
     with Stand(tmp_path, "bpe", workers=1, flaw="other_messages") as stand:
-        refusal = f"version 1, and the worker {stand.workers[0].pid}@.* knows version 2"
+        refusal = f"version 2, and the worker {stand.workers[0].pid}@.* knows version 3"
         with pytest.raises(JobFailed, match=refusal):
             stand.mill.submit(spec, corpus, output=out).wait(60)
         with pytest.raises(JobFailed, match=refusal):

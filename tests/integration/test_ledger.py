@@ -12,6 +12,7 @@ from shardmill.broker.errors import JobFailed, JobNotFound, UsageError
 from shardmill.broker.jobs import Records, Request, Stage, Summary, UnitId
 from shardmill.broker.ledger import Ledger
 from shardmill.broker.link import at_once
+from shardmill.client import submitting
 from shardmill.client.connection import Connection
 
 REQUEST = Request(job="train-bpe", parameters={}, inputs=["/in"], output="/out")
@@ -28,7 +29,7 @@ def ledger(broker):
 
 @pytest.fixture
 def submit(ledger):
-    return lambda request: at_once(Connection(ledger.link).submit(request))
+    return lambda request: at_once(submitting.submit(Connection(ledger.link), request))
 
 
 @pytest.fixture

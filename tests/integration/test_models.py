@@ -126,8 +126,8 @@ def test_nltk_corpora_are_inputs(broker, tmp_path):
 
 def test_a_model_without_lemmas_runs_with_the_default_fields(mill, tmp_path):
     spacy.load(english.model_folder(), exclude=["lemmatizer"]).to_disk(tmp_path / "model")
-    [row] = mill.run(Tag(model=tmp_path / "model"), ["Dogs bark."])
-    assert [(token.pos, token.lemma) for token in row.tokens[:1]] == [("NOUN", None)]
+    [row] = mill.run(Tag(model=tmp_path / "model"), ["The dogs bark."])
+    assert [(token.pos, token.lemma) for token in row.tokens[1:2]] == [("NOUN", None)]
     with pytest.raises(UsageError, match="no component that gives lemma"):
         mill.run(Tag(model=tmp_path / "model", fields="lemma"), ["a"])
 

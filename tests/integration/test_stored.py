@@ -50,9 +50,11 @@ def submit(request, stored):
         ),
     }
 
-    def submit(job, output):
+    def submit(job, output, **changes):
         mill = request.getfixturevalue("gpu_mill" if job == "generate" else "mill")
-        return mill.submit(specs[job], stored / "corpus.jsonl", output=output)
+        return mill.submit(
+            specs[job].model_copy(update=changes), stored / "corpus.jsonl", output=output
+        )
 
     return submit
 
@@ -85,10 +87,15 @@ def test_an_unfinished_job_keeps_its_units_and_does_the_rest(stored, submit, rel
     stage = "count" if name in ("freq", "train-bpe") else name
     for path in [*folder.glob(f"_work/{stage}-1.*"), *folder.glob("part-00000001.*")]:
         path.unlink()  # As if the job had been killed before that unit's commit.
-    job = submit(name, folder)
+    # Only the export uses the end token, so an unfinished train-bpe goes on with the right one.
+    job = submit(name, folder, **{"eos_token": "<|eos|>"} if name == "train-bpe" else {})
     job.wait()
     assert [each.units_reused for each in job.status().stages if each.name == stage] == [2]
-    assert result_of(folder) == result_of(stored / "84e01d0" / name)
+    found, finished = result_of(folder), result_of(stored / "84e01d0" / name)
+    if name == "train-bpe":
+        assert json.loads(found.pop("tokenizer_config.json"))["eos_token"] == "<|eos|>"
+        del finished["tokenizer_config.json"]
+    assert found == finished
 
 
 def test_finished_jobs_are_known_read_reported_and_retried(mill, stored):

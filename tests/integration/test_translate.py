@@ -46,7 +46,7 @@ def test_names_numbers_and_code_may_stay(gpu_mill):
 def test_a_sentence_that_always_comes_back_untranslated_fails_its_record(device, monkeypatch):
     def copying(model, inputs, *options):
         prefix = len(model.reader.tokens("translate English to German: "))
-        return [each.ids[prefix:-1] for each in inputs]
+        return [each.ids[prefix:] for each in inputs]
 
     monkeypatch.setattr(Model, "rewrites", copying)
     failure, name = rows_here(TRANSLATE, ["The house is very small today.", "Angela Merkel"])

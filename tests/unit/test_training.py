@@ -144,6 +144,7 @@ def test_the_kernels_equal_the_plain_trainer(texts, pretokenizer, special, merge
         vocab_size=merges + (13 if pretokenizer == "classic" else 259),
         pretokenizer=pretokenizer,
         special_tokens=special,
+        eos_token=special[0] if special else None,
         max_token_length=longest,
     )
     ids, merges = with_kernels(texts, spec)

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shardmill.tasks.bpe.kernels.unquote import texts_in
-from shardmill.tasks.corpus.records import record_of
+from shardmill.tasks.corpus.records import Origin, record_of
 
 PIECES = [
     *(
@@ -34,7 +34,7 @@ def text_in(line, name):
 
 
 def parsed(line):
-    record = record_of(0, (1, line), ["text"], False)
+    record = record_of(0, (1, line), ["text"], False, Origin())
     return record.text.encode() if hasattr(record, "text") else None
 
 
