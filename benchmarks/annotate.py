@@ -10,7 +10,7 @@ import click
 from bpe_peers import texts_of
 from measure import SHARDMILL, Command, Contender, family_peaks, keep_to_cores, side_by_side
 
-from shardmill.tasks.annotate.finding import find_model
+from shardmill.tasks.jobs.annotate.resolve import find_model
 
 
 @click.command(help=__doc__)

@@ -30,8 +30,8 @@ def with_tokenizers(config: dict[str, Any]) -> Encode:
 def with_tiktoken(config: dict[str, Any]) -> Encode:
     import tiktoken
 
-    from shardmill.tasks.bpe.alphabets import Bytes
-    from shardmill.tasks.bpe.patterns import PATTERNS
+    from shardmill.tasks.jobs.bpe.alphabets import Bytes
+    from shardmill.tasks.jobs.bpe.patterns import PATTERNS
 
     byte_of = {Bytes().spell((symbol,)): byte for byte, symbol in enumerate(Bytes.SYMBOL_OF_BYTE)}
     vocabulary = config["model"]["vocab"].items()

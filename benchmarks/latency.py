@@ -20,9 +20,9 @@ import spacy
 from celery import Celery
 from measure import SHARDMILL
 
-from shardmill.broker.embedded import server_program
+from shardmill.broker.install.embedded import server_program
 from shardmill.client import AsyncClient, Client, Ner, Sentiment, Tag
-from shardmill.tasks.annotate.finding import find_model
+from shardmill.tasks.jobs.annotate.resolve import find_model
 
 SENTENCE = "Ada Lovelace met Charles Babbage in London in 1833."
 CALLS = 300

@@ -6,7 +6,7 @@ Both run in this process, on the first GPU or else the CPU, through the code tha
 import os
 import random
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from functools import partial
 from pathlib import Path
@@ -18,13 +18,13 @@ import torch
 import transformers
 
 from shardmill.client import Generate, Ner
+from shardmill.tasks.api.registry import record_job_type_of
 from shardmill.tasks.corpus.records import Record
-from shardmill.tasks.neural.finding import ModelFiles
-from shardmill.tasks.neural.model import Model
-from shardmill.tasks.neural.shortcuts import speed_up_small_batches
-from shardmill.tasks.neural.writing import write
-from shardmill.tasks.neural.writing.drafts import Draft, Rules
-from shardmill.tasks.rows.kind import record_kind_of
+from shardmill.tasks.jobs.neural.generation.sampler import Sampler
+from shardmill.tasks.jobs.neural.generation.sequence import Sequence
+from shardmill.tasks.jobs.neural.models.model import Model
+from shardmill.tasks.jobs.neural.models.resolve import ModelFiles
+from shardmill.tasks.jobs.neural.models.speedups import speed_up_small_batches
 from shardmill.workers.devices import find_devices
 
 DEVICE = find_devices(None, None)[0]
@@ -59,7 +59,7 @@ def ner(conllu: Path, sentences: int, precision: str, model: str, runs: int) -> 
     lines = conllu.read_text("utf-8").splitlines()
     texts = [line.partition(" = ")[2] for line in lines if line.startswith("# text =")][:sentences]
     spec = Ner.model_validate({"engine": "transformers", "model": model, "precision": precision})
-    kind = record_kind_of(spec)
+    kind = record_job_type_of(spec)
     ours = kind.load(spec, kind.resolve(spec, print))
     pipeline = transformers.pipeline(
         "ner", spec.model, aggregation_strategy="first", device=DEVICE.kind
@@ -115,7 +115,7 @@ def generate(
         )
         for _ in range(prompts)
     ]
-    sides: dict[str, tuple[Callable[[Sequence[Request]], list[list[int]]], Sequence[Request]]] = {
+    sides: dict[str, tuple[Callable[[list[Request]], list[list[int]]], list[Request]]] = {
         "Shardmill": (partial(_ours, own_network), requests),
         f"generate, batches of {batch}": (partial(_in_arrival_order, network, batch), requests),
         "generate, one at a time": (partial(_in_arrival_order, network, 1), requests[:singles]),
@@ -133,18 +133,18 @@ def generate(
         click.echo(f"{name}: {same} of {len(theirs)} outputs are the same as ours.")
 
 
-def _ours(network: Any, requests: Sequence[Request]) -> list[list[int]]:
-    drafts = [Draft(prompt, room) for prompt, room in requests]
+def _ours(network: Any, requests: list[Request]) -> list[list[int]]:
+    sequences = [Sequence(prompt, max_new_tokens) for prompt, max_new_tokens in requests]
     with torch.inference_mode():
-        write(
+        generate(
             Model(network, ModelFiles("", Path(), None), DEVICE),
-            drafts,
-            Rules(Generate(), set(), None),
+            sequences,
+            Sampler(Generate(), set(), None),
         )
-    return [draft.tokens for draft in drafts]
+    return [sequence.tokens for sequence in sequences]
 
 
-def _in_arrival_order(network: Any, size: int, requests: Sequence[Request]) -> list[list[int]]:
+def _in_arrival_order(network: Any, size: int, requests: list[Request]) -> list[list[int]]:
     outputs = []
     for start in range(0, len(requests), size):
         prompts, rooms = zip(*requests[start : start + size], strict=True)
@@ -153,17 +153,23 @@ def _in_arrival_order(network: Any, size: int, requests: Sequence[Request]) -> l
         written = network.generate(
             ids, attention_mask=ids != 0, max_new_tokens=max(rooms), do_sample=False
         )
-        outputs += [row[width:][:room] for row, room in zip(written.tolist(), rooms, strict=True)]
+        outputs += [
+            row[width:][:max_new_tokens]
+            for row, max_new_tokens in zip(written.tolist(), rooms, strict=True)
+        ]
     return outputs
 
 
-def _continuous(network: Any, requests: Sequence[Request]) -> list[list[int]]:
+def _continuous(network: Any, requests: list[Request]) -> list[list[int]]:
     settings = transformers.GenerationConfig(do_sample=False, eos_token_id=-1, pad_token_id=0)
     memory = transformers.ContinuousBatchingConfig(max_memory_percent=0.15 if IS_CPU else 0.6)
     with network.continuous_batching_context_manager(
         settings, continuous_batching_config=memory
     ) as manager:
-        names = [manager.add_request(prompt, max_new_tokens=room) for prompt, room in requests]
+        names = [
+            manager.add_request(prompt, max_new_tokens=max_new_tokens)
+            for prompt, max_new_tokens in requests
+        ]
         results = (manager.get_result(timeout=3600) for _ in names)
         outputs = {result.request_id: result.generated_tokens for result in results}
     return [outputs[name] for name in names]

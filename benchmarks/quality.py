@@ -17,8 +17,8 @@ from annotate_peer import tags_of
 from rouge_score.rouge_scorer import RougeScorer
 
 from shardmill.client import Client, Ner, Summarize, Tag
-from shardmill.tasks.annotate.finding import find_model
-from shardmill.tasks.annotate.tokens import stem
+from shardmill.tasks.jobs.annotate.resolve import find_model
+from shardmill.tasks.jobs.annotate.tokens import stem
 
 _AS_UNIVERSAL = {"PERSON": "PER", "ORG": "ORG", "GPE": "LOC", "LOC": "LOC", "FAC": "LOC"}
 

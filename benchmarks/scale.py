@@ -15,7 +15,7 @@ import click
 from measure import SHARDMILL
 from redis import Redis
 
-from shardmill.broker.embedded import server_command
+from shardmill.broker.install.embedded import server_command
 from shardmill.client import Client, Encode, TrainBpe
 
 _LINE = json.dumps({"text": "Ada lives in London. " * 47}).ljust(999).encode() + b"\n"

@@ -15,7 +15,7 @@ import pysbd
 import sentencex
 import spacy
 
-from shardmill.tasks.sentences import sentence_starts
+from shardmill.tasks.api.sentences import sentence_starts
 
 Splitter = Callable[[str], Iterable[int]]
 

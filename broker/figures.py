@@ -2,7 +2,7 @@
 
 from rich.filesize import decimal
 
-from shardmill.broker.jobs import StageStatus
+from shardmill.broker.messages import StageStatus
 
 
 def figures_of(stage: StageStatus, *, is_live: bool = True) -> str:

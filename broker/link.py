@@ -44,7 +44,7 @@ class Link(Protocol):
 
     async def pause(self, seconds: float) -> None: ...
 
-    def mailbox(self, questions: Sequence[str]) -> AbstractContextManager[Mailbox]: ...
+    def mailbox(self, requests: Sequence[str]) -> AbstractContextManager[Mailbox]: ...
 
     async def close(self) -> None: ...
 
@@ -97,7 +97,7 @@ class BlockingLink:
         time.sleep(seconds)
 
     @contextmanager
-    def mailbox(self, questions: Sequence[str]) -> Iterator[Mailbox]:
+    def mailbox(self, requests: Sequence[str]) -> Iterator[Mailbox]:
         yield _OwnMailbox(self)
 
     async def close(self) -> None:
@@ -134,8 +134,8 @@ class AsyncLink:
     async def pause(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
 
-    def mailbox(self, questions: Sequence[str]) -> AbstractContextManager[Mailbox]:
-        return self._session().expecting(questions)
+    def mailbox(self, requests: Sequence[str]) -> AbstractContextManager[Mailbox]:
+        return self._session().expecting(requests)
 
     async def close(self) -> None:
         if session := self._sessions.pop((os.getpid(), asyncio.get_running_loop()), None):
@@ -162,15 +162,15 @@ class _Session:
         next(each_at_once(self._lifetime))
 
     @contextmanager
-    def expecting(self, questions: Sequence[str]) -> Iterator[Mailbox]:
+    def expecting(self, requests: Sequence[str]) -> Iterator[Mailbox]:
         mailbox = _SharedMailbox(self._key)
-        self._mailboxes |= dict.fromkeys(questions, mailbox)
+        self._mailboxes |= dict.fromkeys(requests, mailbox)
         if self._listener is None or self._listener.done():
             self._listener = asyncio.create_task(self._listen())
         try:
             yield mailbox
         finally:
-            for name in questions:
+            for name in requests:
                 self._mailboxes.pop(name, None)
 
     async def close(self) -> None:
@@ -223,10 +223,8 @@ def _new_mailbox() -> str:
 
 @cache
 def _script(name: str) -> tuple[str, str]:
-    """Its source, such as that of "job/claim" with what stands before it, and the hash of that."""
-    folder, parts = (
-        files("shardmill.broker") / "lua",
-        ("common", f"{name.split('/')[0]}/prelude", name),
-    )
-    source = "".join((folder / f"{part}.lua").read_text("utf-8") for part in parts)
+    """Return the source of a script such as "ledger/claim", after its preludes, and its hash."""
+    package, script = name.split("/")
+    paths = ("prelude.lua", f"{package}/lua/prelude.lua", f"{package}/lua/{script}.lua")
+    source = "".join((files("shardmill.broker") / path).read_text("utf-8") for path in paths)
     return source, sha1(source.encode(), usedforsecurity=False).hexdigest()

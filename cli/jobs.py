@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
-from shardmill.broker import extras
 from shardmill.broker.errors import UsageError
+from shardmill.broker.install import extras
 from shardmill.broker.queues import GROUPS, extra_of
 from shardmill.broker.settings import DeviceChoice, Settings
 from shardmill.broker.specs import RecordSpec, Spec, Transcribe, WithTransformer
@@ -56,17 +56,17 @@ _RECORD_JOB_OPTIONS = [
 ]
 
 
-def job_command(kind: type[Spec]) -> click.Command:
+def job_command(spec_type: type[Spec]) -> click.Command:
     def command(**values: Any) -> int:
-        spec = spec_from(kind, {name: values.pop(name) for name in kind.model_fields})
+        spec = spec_from(spec_type, {name: values.pop(name) for name in spec_type.model_fields})
         return _Invocation(spec, **values).run()
 
-    options = _OPTIONS + [device_option] * issubclass(kind, WithTransformer)
-    for option in reversed(options + _RECORD_JOB_OPTIONS * issubclass(kind, RecordSpec)):
+    options = _OPTIONS + [device_option] * issubclass(spec_type, WithTransformer)
+    for option in reversed(options + _RECORD_JOB_OPTIONS * issubclass(spec_type, RecordSpec)):
         option(command)
-    formats = _AUDIO_FORMATS if kind is Transcribe else _TEXT_FORMATS
-    about = f"{kind.__doc__}\n\n{_ABOUT_INPUTS.format(formats)}"
-    return click.command(kind.job, params=list(options_of(kind)), help=about)(command)
+    formats = _AUDIO_FORMATS if spec_type is Transcribe else _TEXT_FORMATS
+    about = f"{spec_type.__doc__}\n\n{_ABOUT_INPUTS.format(formats)}"
+    return click.command(spec_type.job, params=list(options_of(spec_type)), help=about)(command)
 
 
 @dataclass

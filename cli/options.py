@@ -39,22 +39,26 @@ device_option = click.option(
 _METAVARS = {"integer": "N", "number": "X", "string": "TEXT"}
 
 
-def options_of(kind: type[Spec]) -> list[click.Option]:
+def options_of(spec_type: type[Spec]) -> list[click.Option]:
     """The job's own options, then those of all jobs. pydantic does the parsing, not click."""
-    schemas = kind.model_json_schema(mode="serialization")["properties"]
+    schemas = spec_type.model_json_schema(mode="serialization")["properties"]
     shared = [*RecordSpec.model_fields]
-    names = sorted(kind.model_fields, key=lambda name: (name in Spec.model_fields, name in shared))
-    return [_option(kind, name, schemas[name]) for name in names]
+    names = sorted(
+        spec_type.model_fields, key=lambda name: (name in Spec.model_fields, name in shared)
+    )
+    return [_option(spec_type, name, schemas[name]) for name in names]
 
 
-def _option(kind: type[Spec], name: str, schema: Mapping[str, Any]) -> click.Option:
+def _option(spec_type: type[Spec], name: str, schema: Mapping[str, Any]) -> click.Option:
     value = schema.get("anyOf", [schema])[0]
     default = schema.get("default")
     default = ",".join(default) if isinstance(default, list) else default
     if value["type"] == "boolean":
-        return click.Option([kind.option(name), name], is_flag=True, help=schema["description"])
+        return click.Option(
+            [spec_type.option(name), name], is_flag=True, help=schema["description"]
+        )
     return click.Option(
-        [kind.option(name), name],
+        [spec_type.option(name), name],
         multiple=value["type"] == "array",
         metavar=schema.get("metavar")
         or "|".join(value.get("enum", ()))
@@ -63,15 +67,15 @@ def _option(kind: type[Spec], name: str, schema: Mapping[str, Any]) -> click.Opt
     )
 
 
-def spec_from(kind: type[Spec], values: Mapping[str, object]) -> Spec:
+def spec_from(spec_type: type[Spec], values: Mapping[str, object]) -> Spec:
     given = {name: value for name, value in values.items() if value not in (None, ())}
     try:
-        return kind.model_validate(given)
+        return spec_type.model_validate(given)
     except ValidationError as invalid:
         error = invalid.errors()[0]
         if error["type"] == "value_error":
             raise UsageError(str(error["ctx"]["error"])) from None
-        option = kind.option(str(error["loc"][0]))
+        option = spec_type.option(str(error["loc"][0]))
         if error["type"] == "missing":
             raise click.UsageError(f"Missing option '{option}'.") from None
         raise UsageError(f"{option} cannot be {error['input']!r}. {error['msg']}.") from None

@@ -2,7 +2,7 @@
 
 import click
 
-from shardmill.broker import extras
+from shardmill.broker.install import extras
 from shardmill.broker.specs.spec import locate_if_path
 from shardmill.client.locations import absolute, absolute_input
 

@@ -12,10 +12,10 @@ import click
 from platformdirs import user_data_path
 from pydantic import ByteSize, TypeAdapter, ValidationError
 
-from shardmill.broker import extras
 from shardmill.broker.address import Address, reachable_name
 from shardmill.broker.errors import UsageError
-from shardmill.broker.ledger import Ledger
+from shardmill.broker.install import extras
+from shardmill.broker.ledger.ledger import Ledger
 from shardmill.broker.queues import GROUPS, expand, extra_of
 from shardmill.broker.settings import DeviceChoice, Settings
 from shardmill.broker.specs.spec import locate_if_path
@@ -89,12 +89,12 @@ def worker(queues: str | None, broker: str | None, **options: Any) -> None:
     SIGTERM or Ctrl-C lets the running units end. A second one stops at once.
     """
     served = _installed(queues or "cpu")
-    from shardmill.workers.node import Node
+    from shardmill.workers.supervisor import Supervisor
 
     address = _reachable(broker)
     pools = _pools(served, **options)
     _announce(pools, address)
-    Node(address, pools).run()
+    Supervisor(address, pools).run()
 
 
 @click.command()
@@ -162,16 +162,18 @@ def up(
         name for name, own in GROUPS.items() if any(extras.is_installed(extra_of(q)) for q in own)
     ]
     served = _installed(queues or ",".join(groups) or "cpu")
-    from shardmill.workers.home import Home
-    from shardmill.workers.node import Node
+    from shardmill.workers.standalone import Standalone
+    from shardmill.workers.supervisor import Supervisor
 
     pools = _pools(served, **options)
-    home = Home(Path(absolute(folder)) if folder else user_data_path("shardmill"), host, port)
+    standalone = Standalone(
+        Path(absolute(folder)) if folder else user_data_path("shardmill"), host, port
+    )
     with ExitStack() as running:
-        address, broker = running.enter_context(home.broker())
+        address, broker = running.enter_context(standalone.broker())
         others = [broker]
         if extras.is_installed("flower"):
-            dashboard, password_file = home.flower(flower_port)
+            dashboard, password_file = standalone.flower(flower_port)
             running.callback(dashboard.stop)
             dashboard.is_vital = False
             others.append(dashboard)
@@ -180,9 +182,9 @@ def up(
         else:
             click.echo('There is no Flower. Get it with: pip install "shardmill[flower]"', err=True)
         _announce(pools, address)
-        for name, value in home.variables.items():
+        for name, value in standalone.variables.items():
             click.echo(f"export {name}={shlex.quote(value)}")
-        Node(address, pools, others).run()
+        Supervisor(address, pools, others).run()
 
 
 def _pools(
@@ -194,8 +196,8 @@ def _pools(
     root: tuple[str, ...],
 ) -> list["Pool"]:
     from shardmill.workers.devices import find_devices
-    from shardmill.workers.node import pools_for
-    from shardmill.workers.preloading import warming_question
+    from shardmill.workers.preloading import warming_request
+    from shardmill.workers.supervisor import pools_for
 
     roots = [*map(absolute, root or Settings.load().root.splitlines())]
     if missing := [each for each in roots if "://" not in each and not Path(each).is_dir()]:
@@ -207,11 +209,10 @@ def _pools(
     if concurrency and set(queues).isdisjoint(GROUPS["cpu"]):
         raise UsageError("--concurrency is for --queues cpu. A device always gets one process.")
     devices = find_devices(device, model_memory) if has_gpu_group else []
-    questions = [
-        warming_question(locate_if_path(model, absolute), queues, devices, _say)
-        for model in preload
+    requests = [
+        warming_request(locate_if_path(model, absolute), queues, devices, _say) for model in preload
     ]
-    return pools_for(queues, concurrency, devices, preload=questions)
+    return pools_for(queues, concurrency, devices, preload=requests)
 
 
 def _installed(names: str) -> list[str]:

@@ -12,7 +12,14 @@ from shardmill.broker.errors import (
     UsageError,
     WaitTimeout,
 )
-from shardmill.broker.jobs import Estimate, FailedRecord, JobStatus, Records, StageStatus, Summary
+from shardmill.broker.messages import (
+    Estimate,
+    FailedRecord,
+    JobStatus,
+    Records,
+    StageStatus,
+    Summary,
+)
 from shardmill.broker.specs import (
     Encode,
     EncodeRow,

@@ -9,19 +9,13 @@ from typing import Any, Literal, Self, overload
 
 from shardmill.broker.address import Address
 from shardmill.broker.errors import RecordFailed, UsageError
-from shardmill.broker.jobs import Estimate, FailedRecord, JobStatus, Message, Request
+from shardmill.broker.folder_names import UPLOADS
 from shardmill.broker.link import AsyncLink
-from shardmill.broker.questions import (
-    UPLOADS,
-    EstimateQuestion,
-    Measurement,
-    RunAnswer,
-    UploadQuestion,
-)
+from shardmill.broker.messages import Estimate, FailedRecord, JobStatus, Message, Request
 from shardmill.broker.queues import control_of
+from shardmill.broker.rpc.requests import EstimateRequest, Measurement, RunReply, UploadRequest
 from shardmill.broker.settings import DeviceChoice
 from shardmill.broker.specs import RecordSpec, RowSpec, RowT, Spec
-from shardmill.client.asking import ask, await_slots
 from shardmill.client.async_job import AsyncJob, rows_in
 from shardmill.client.connection import Connection
 from shardmill.client.locations import Location, absolute, absolute_input
@@ -30,8 +24,9 @@ from shardmill.client.records import (
     chunks_of,
     each_of,
     parameters_for_lines,
-    run_question,
+    run_request,
 )
+from shardmill.client.rpc import await_slots, call_workers
 from shardmill.client.submitting import submit
 
 log = logging.getLogger(__name__)
@@ -159,15 +154,15 @@ class AsyncClient:
         A failed record raises `RecordFailed`, or with `return_errors` stands in its place.
         """
         _check_is_record_job(spec)
-        question = run_question(spec.located(absolute), records)
+        rpc = run_request(spec.located(absolute), records)
         self._connection.prepare_for(spec)
-        [answer] = await ask(self._connection, spec.queue, [question], RunAnswer, timeout)
-        for notice in answer.notices:
+        [reply] = await call_workers(self._connection, spec.queue, [rpc], RunReply, timeout)
+        for notice in reply.notices:
             log.info(notice)
-        if answer.failures and not return_errors:
-            raise RecordFailed(f"Record {answer.failures[0][1].id}: {answer.failures[0][1].error}")
-        items: list[Any] = list(rows_in(answer.lines, spec.row))
-        for failures_before, (rows_before, failure) in enumerate(answer.failures):
+        if reply.failures and not return_errors:
+            raise RecordFailed(f"Record {reply.failures[0][1].id}: {reply.failures[0][1].error}")
+        items: list[Any] = list(rows_in(reply.lines, spec.row))
+        for failures_before, (rows_before, failure) in enumerate(reply.failures):
             items.insert(rows_before + failures_before, failure)
         return items
 
@@ -197,10 +192,8 @@ class AsyncClient:
         self._connection.prepare_for(spec)
         slots = await await_slots(self._connection, spec.queue)
         shares = min(slots, _MOST_SAMPLING_SLOTS)
-        questions = [
-            EstimateQuestion(request=request, share=n, shares=shares) for n in range(shares)
-        ]
-        parts = await ask(self._connection, spec.queue, questions, Measurement)
+        rpcs = [EstimateRequest(request=request, share=n, shares=shares) for n in range(shares)]
+        parts = await call_workers(self._connection, spec.queue, rpcs, Measurement)
         return _estimate(parts, slots, spec.limit, time.monotonic() - started)
 
     async def close(self) -> None:
@@ -223,8 +216,8 @@ class AsyncClient:
             name = f"{UPLOADS}/{len(files):08}-{sha256(lines.encode()).hexdigest()[:24]}.jsonl"
             files.append(f"{output}/{name}")
             if not is_known:
-                question = UploadQuestion(output=output, file=name, lines=lines)
-                await ask(self._connection, control_of(spec.queue), [question], Message)
+                rpc = UploadRequest(output=output, file=name, lines=lines)
+                await call_workers(self._connection, control_of(spec.queue), [rpc], Message)
         return files
 
 

@@ -8,12 +8,12 @@ from typing import Generic, TypeVar, cast
 from pydantic import BaseModel
 
 from shardmill.broker.errors import BrokerError, JobCancelled, JobFailed, UsageError, WaitTimeout
-from shardmill.broker.jobs import MESSAGE_VERSION, FailedRecord, JobStatus, Request, Summary
-from shardmill.broker.questions import ErrorsQuestion, Page, RowsQuestion
+from shardmill.broker.messages import MESSAGE_VERSION, FailedRecord, JobStatus, Request, Summary
 from shardmill.broker.queues import CONTROL
+from shardmill.broker.rpc.requests import ErrorsRequest, Page, RowsRequest
 from shardmill.broker.specs import RowSpec, RowT
-from shardmill.client.asking import ask
 from shardmill.client.connection import Connection
+from shardmill.client.rpc import call_workers
 from shardmill.client.submitting import submit
 
 _OUTAGE_SECONDS = 120  # How long the broker may be out of reach before we give up.
@@ -71,14 +71,14 @@ class AsyncJob(Generic[RowT]):
             _raise_if_failed(status)
         cursor: tuple[int, int] | None = (0, 0)
         while cursor:
-            page = await self._page(ErrorsQuestion, status, cursor)
+            page = await self._page(ErrorsRequest, status, cursor)
             for row in rows_in(page.lines, FailedRecord):
                 yield row
             cursor = page.cursor
 
     async def cancel(self) -> JobStatus:
         """Stop the job, unless it has ended. What it has committed stays."""
-        await self._connection.link.call("job/cancel", self.id)
+        await self._connection.link.call("ledger/cancel", self.id)
         return await self.status()
 
     async def retry(self) -> "AsyncJob[RowT]":
@@ -98,7 +98,7 @@ class AsyncJob(Generic[RowT]):
             # Before the stage that reads the corpus, the folder may hold an earlier run's parts.
             while status.is_reading or status.state == "done":
                 try:
-                    page = await self._page(RowsQuestion, status, cursor)
+                    page = await self._page(RowsRequest, status, cursor)
                 except BrokerError:
                     if status.state != "running":
                         raise
@@ -113,10 +113,10 @@ class AsyncJob(Generic[RowT]):
             _raise_if_failed(status)
 
     async def _page(
-        self, kind: type[RowsQuestion | ErrorsQuestion], status: JobStatus, cursor: tuple[int, int]
+        self, kind: type[RowsRequest | ErrorsRequest], status: JobStatus, cursor: tuple[int, int]
     ) -> Page:
         assert status.started
-        question = kind(
+        request = kind(
             job_id=self.id,
             job=self._request.job,
             output=self._request.output,
@@ -124,7 +124,7 @@ class AsyncJob(Generic[RowT]):
             is_done=status.state == "done",
             cursor=cursor,
         )
-        return (await ask(self._connection, CONTROL, [question], Page))[0]
+        return (await call_workers(self._connection, CONTROL, [request], Page))[0]
 
 
 class _Polling:

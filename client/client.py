@@ -3,8 +3,8 @@
 from typing import Any, Literal, Self, overload
 
 from shardmill.broker.address import Address
-from shardmill.broker.jobs import Estimate, FailedRecord, JobStatus
 from shardmill.broker.link import BlockingLink, at_once
+from shardmill.broker.messages import Estimate, FailedRecord, JobStatus
 from shardmill.broker.settings import DeviceChoice
 from shardmill.broker.specs import RecordSpec, RowSpec, RowT, Spec
 from shardmill.client.async_client import AsyncClient, Files, Inputs

@@ -3,15 +3,15 @@
 from hashlib import sha256
 from typing import TYPE_CHECKING, Self
 
-from shardmill.broker import extras
 from shardmill.broker.address import Address
 from shardmill.broker.errors import JobNotFound, UsageError
-from shardmill.broker.jobs import JobStatus, Request
+from shardmill.broker.install import extras
+from shardmill.broker.ledger.status import Overview, read_overview
 from shardmill.broker.link import AsyncLink, BlockingLink, Link
+from shardmill.broker.messages import JobStatus, Request
 from shardmill.broker.queues import extra_of
 from shardmill.broker.settings import DeviceChoice, Settings
 from shardmill.broker.specs import Spec
-from shardmill.broker.status import Overview, read_overview
 
 if TYPE_CHECKING:
     from shardmill.workers.local import LocalCluster
@@ -43,11 +43,11 @@ class Connection:
         return (
             None
             if key is None
-            else (await self.link.call("job/look_up", key=hashed_key(key)))[0] or None
+            else (await self.link.call("ledger/look_up", key=hashed_key(key)))[0] or None
         )
 
     async def request(self, job_id: str) -> Request:
-        stored = (await self.link.call("job/look_up", job_id))[1] if job_id.isalnum() else None
+        stored = (await self.link.call("ledger/look_up", job_id))[1] if job_id.isalnum() else None
         if stored is None:
             raise self._not_found(job_id)
         return Request.model_validate_json(stored)
@@ -65,7 +65,7 @@ class Connection:
         """Of the jobs with these `ids`, or else of the running ones and the `latest` others."""
         if self.cluster:
             self.cluster.check()
-        return read_overview(await self.link.call("job/read", **which))
+        return read_overview(await self.link.call("ledger/read", **which))
 
     async def close(self) -> None:
         try:

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Generic
 
-from shardmill.broker.jobs import FailedRecord, JobStatus, Summary
 from shardmill.broker.link import at_once, each_at_once
+from shardmill.broker.messages import FailedRecord, JobStatus, Summary
 from shardmill.broker.specs import RowT
 from shardmill.client.async_job import AsyncJob, Progress
 

@@ -8,7 +8,7 @@ from pydantic import JsonValue
 from pydantic_core import to_jsonable_python
 
 from shardmill.broker.errors import UsageError
-from shardmill.broker.questions import RunQuestion
+from shardmill.broker.rpc.requests import RunRequest
 from shardmill.broker.specs import RecordSpec, Spec
 
 Item = TypeVar("Item")
@@ -24,27 +24,27 @@ _CHUNK_BYTES = 4 << 20
 _LARGEST_RECORD = 64 << 20
 
 
-def run_question(spec: RecordSpec[Any], records: InlineRecords) -> RunQuestion:
+def run_request(spec: RecordSpec[Any], records: InlineRecords) -> RunRequest:
     if spec.format != "jsonl":
         raise UsageError(f"--format {spec.format} needs an output folder. Give files and -o.")
     if isinstance(records, str | Mapping):
         raise UsageError("Give a list of records, such as [record], and not one by itself.")
     if isinstance(records, bytes) and not spec.reads("audio"):
         _check_size(records)
-        return _question(spec, spec.parameters, records)
+        return _run_request(spec, spec.parameters, records)
     if spec.limit or spec.sample:
         raise UsageError("--limit and --sample are for files. Here each record gets its row.")
     content = bytearray()
     for record in [records] if isinstance(records, bytes) else records:
         content += _as_line(_fields_of(record, spec), spec).encode()
         _check_size(content)
-    return _question(spec, parameters_for_lines(spec), bytes(content))
+    return _run_request(spec, parameters_for_lines(spec), bytes(content))
 
 
-def _question(spec: Spec, parameters: dict[str, JsonValue], content: bytes) -> RunQuestion:
+def _run_request(spec: Spec, parameters: dict[str, JsonValue], content: bytes) -> RunRequest:
     if "seed" not in spec.model_fields_set:  # Then the worker samples anew for each request.
         parameters = {name: value for name, value in parameters.items() if name != "seed"}
-    return RunQuestion(job=spec.job, parameters=parameters, content=content)
+    return RunRequest(job=spec.job, parameters=parameters, content=content)
 
 
 def parameters_for_lines(spec: Spec) -> dict[str, JsonValue]:

@@ -6,13 +6,14 @@ from contextlib import suppress
 from secrets import token_hex
 
 from shardmill.broker.errors import NoWorker, UsageError
-from shardmill.broker.jobs import PLAN, Request, control_stage, folder_in_use
-from shardmill.broker.questions import Changes, SameJobQuestion, is_upload
+from shardmill.broker.folder_names import is_upload
+from shardmill.broker.messages import PLAN, Request, control_stage, folder_in_use
 from shardmill.broker.queues import control_of
+from shardmill.broker.rpc.requests import Changes, SameJobRequest
 from shardmill.broker.specs import Spec
 from shardmill.broker.specs.spec import TUNING_OPTIONS
-from shardmill.client.asking import ask
 from shardmill.client.connection import Connection, hashed_key
+from shardmill.client.rpc import call_workers
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +31,7 @@ async def submit(connection: Connection, request: Request, key: str | None = Non
         arguments["max_errors"] = str(request.spec.max_errors)
     job_id, decision = token_hex(6), dict[str, str]()
     while True:  # The script names the job that is in the way, until we have decided about it.
-        found: str = await connection.link.call("job/submit", job_id, **arguments, **decision)
+        found: str = await connection.link.call("ledger/submit", job_id, **arguments, **decision)
         if found in (job_id, decision.get("joining")):
             return found
         other = await connection.request(found)
@@ -61,8 +62,10 @@ async def _changes_since(
     queue = control_of(request.spec.queue)
     if is_planned and not any(map(is_upload, request.inputs)) and await connection.slots_of(queue):
         with suppress(NoWorker):
-            [answer] = await ask(connection, queue, [SameJobQuestion(request=request)], Changes)
-            return answer.changes
+            [reply] = await call_workers(
+                connection, queue, [SameJobRequest(request=request)], Changes
+            )
+            return reply.changes
     return request.changes_since(running)
 
 

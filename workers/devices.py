@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from shardmill.broker.errors import UsageError
 from shardmill.broker.settings import DeviceChoice, Settings
-from shardmill.tasks.neural.device import Device, DeviceKind
+from shardmill.tasks.api.device import Device, DeviceKind
 from shardmill.workers import capacity
 
 # Of a device's memory, for the models. Their batches need the rest, and on a CPU all else does too.

@@ -1,7 +1,7 @@
 """The keeper: the one process of a worker that runs no library's code, and so is never held up.
 
 It tells the ledger that the worker lives, sweeps for lost work, and beats for the processes whose
-own threads cannot (see `tasks/heartbeat.py`). It does not beat for one that is dead or stopped, or
+own threads cannot (see `tasks/runtime/heartbeat.py`). It does not beat for one that is dead or stopped, or
 that has been silent for SHARDMILL_STALL_SECONDS, so such a process still loses its work.
 """
 
@@ -22,9 +22,9 @@ import psutil
 
 from shardmill.broker.address import Address
 from shardmill.broker.errors import BrokerError
-from shardmill.broker.ledger import SWEEP_SECONDS, Ledger
+from shardmill.broker.ledger.ledger import SWEEP_SECONDS, Ledger
 from shardmill.broker.settings import Settings
-from shardmill.tasks.heartbeat import StandIn
+from shardmill.tasks.runtime.heartbeat import StandIn
 from shardmill.workers.supervision import STOP_SIGNALS
 
 log = logging.getLogger(__name__)

@@ -18,8 +18,8 @@ from contextlib import suppress
 from pathlib import Path
 from threading import Lock
 
-from shardmill.broker.embedded import server_command
 from shardmill.broker.errors import BrokerError, JobFailed, UsageError
+from shardmill.broker.install.embedded import server_command
 from shardmill.broker.queues import GROUPS
 from shardmill.broker.settings import DeviceChoice
 from shardmill.broker.specs import Spec

@@ -17,11 +17,11 @@ from redis import ConnectionError as RedisConnectionError
 
 from shardmill.broker.address import Address
 from shardmill.broker.app import create_app
-from shardmill.broker.ledger import Ledger
-from shardmill.broker.questions import RunQuestion
+from shardmill.broker.ledger.ledger import Ledger
 from shardmill.broker.queues import CONTROL, GROUPS
-from shardmill.tasks.binding import bind
-from shardmill.tasks.neural.device import Device
+from shardmill.broker.rpc.requests import RunRequest
+from shardmill.tasks.api.device import Device
+from shardmill.tasks.celery_tasks import bind
 from shardmill.workers import responder
 from shardmill.workers.supervision import end_with_parent
 
@@ -35,7 +35,7 @@ class Pool(NamedTuple):
     #: The queues and jobs whose libraries are imported before it is forked.
     jobs: Sequence[tuple[str, str]] = ()
     #: Requests that load the models which should be ready.
-    preload: Sequence[RunQuestion] = ()
+    preload: Sequence[RunRequest] = ()
     #: What it runs transformers on. For the control pool, what it plans their jobs for.
     device: Device | None = None
 
@@ -58,8 +58,10 @@ class SlotLoader(AppLoader):
 
     def on_worker_process_init(self) -> None:
         if slot := self.app.conf.get("device_slot"):
-            import_module("shardmill.tasks.neural.model")  # While the job is being planned.
-            preload = list(map(RunQuestion.model_validate_json, slot["preload"]))
+            import_module(
+                "shardmill.tasks.jobs.neural.models.model"
+            )  # While the job is being planned.
+            preload = list(map(RunRequest.model_validate_json, slot["preload"]))
             stop = responder.start_threads(slot["queues"], _address(), preload)
             signals.worker_process_shutdown.connect(lambda **details: stop(), weak=False)
 
@@ -93,7 +95,7 @@ def run_pool(pool: Pool, address: Address, supervisor: int) -> None:
     celery: Any = create_app(address, loader=f"{__name__}:SlotLoader")
     if pool.runs_transformers:  # CUDA and Metal do not survive a fork.
         celery.conf.worker_pool_start_method = "spawn"
-        preload = [question.model_dump_json() for question in pool.preload]
+        preload = [request.model_dump_json() for request in pool.preload]
         celery.conf.device_slot = {"queues": pool.queues, "preload": preload}
     celery.conf.worker_proc_alive_timeout = _SLOT_START_SECONDS
     celery.Worker(

@@ -6,18 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from shardmill.broker.errors import UsageError
-from shardmill.broker.questions import RunQuestion
+from shardmill.broker.rpc.requests import RunRequest
 from shardmill.broker.specs import Generate, Ner, Qa, RecordSpec, Sentiment, Transcribe
-from shardmill.tasks.kinds import Notify
-from shardmill.tasks.neural.device import Device
-from shardmill.tasks.rows.kind import record_kind_of
+from shardmill.tasks.api.device import Device
+from shardmill.tasks.api.job_type import Notify
+from shardmill.tasks.api.registry import record_job_type_of
 
 _RECORD = b'{"text": "Ada lives in London.", "question": "Where?", "audio": ""}\n'
 
 
-def warming_question(
+def warming_request(
     model: str, queues: Sequence[str], devices: Sequence[Device], notify: Notify
-) -> RunQuestion:
+) -> RunRequest:
     """This fetches the model. It loads nothing, so it may run before any fork."""
     is_transformer = Path(model, "config.json").exists() or (
         "/" in model and not model.startswith("/")
@@ -34,12 +34,12 @@ def warming_question(
     try:
         for spec in (spec for spec in specs if spec.queue in queues):
             try:
-                record_kind_of(spec).resolve(spec, notify)
+                record_job_type_of(spec).resolve(spec, notify)
             except UsageError as error:
                 refusal = error
             else:
                 parameters = spec.parameters | {"input_format": "jsonl"}
-                return RunQuestion(job=spec.job, parameters=parameters, content=_RECORD)
+                return RunRequest(job=spec.job, parameters=parameters, content=_RECORD)
     finally:
         os.environ.clear()
         os.environ.update(before)

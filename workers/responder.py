@@ -15,12 +15,12 @@ from threading import Event, Thread
 
 from shardmill.broker.address import Address
 from shardmill.broker.errors import BrokerError
-from shardmill.broker.inbox import Inbox
-from shardmill.broker.ledger import Ledger
-from shardmill.broker.questions import RunQuestion
-from shardmill.tasks.answers import answer_all
-from shardmill.tasks.rows.inline import lane_of
-from shardmill.tasks.turns import TURNS
+from shardmill.broker.ledger.ledger import Ledger
+from shardmill.broker.rpc.inbox import Inbox
+from shardmill.broker.rpc.requests import RunRequest
+from shardmill.tasks.rpc.replies import reply_to_all
+from shardmill.tasks.rpc.run import batcher_of
+from shardmill.tasks.runtime.turns import TURNS
 from shardmill.workers.supervision import STOP_SIGNALS
 
 log = logging.getLogger(__name__)
@@ -32,11 +32,11 @@ _MOST_IN_A_PROCESS, _MOST_ON_A_DEVICE = 32, 256
 _THREADS = 2  # So that a short request need not wait for the end of a long one.
 
 
-def warm(questions: Sequence[RunQuestion]) -> None:
+def warm(requests: Sequence[RunRequest]) -> None:
     """Load these lanes' models and run them once."""
-    for question in questions:
+    for request in requests:
         try:
-            list(lane_of(question).answers([question.content], log.info))
+            list(batcher_of(request).replies([request.content], log.info))
         except Exception as error:
             log.warning("Not preloaded: %s", error)
 
@@ -50,14 +50,14 @@ def run_process(queues: Sequence[str], address: Address, supervisor: int) -> Non
 
 
 def start_threads(
-    queues: Sequence[str], address: Address, preload: Sequence[RunQuestion]
+    queues: Sequence[str], address: Address, preload: Sequence[RunRequest]
 ) -> Callable[[], None]:
     """Return how to stop them, which waits for their running requests."""
     stopping = Event()
 
-    def serve(questions: Sequence[RunQuestion]) -> None:
+    def serve(requests: Sequence[RunRequest]) -> None:
         with TURNS.taken(float("inf")):
-            warm(questions)
+            warm(requests)
         _serve(queues, address, _MOST_ON_A_DEVICE, lambda: not stopping.is_set())
 
     threads = [
@@ -82,7 +82,7 @@ def _serve(queues: Sequence[str], address: Address, most: int, go_on: Callable[[
                 queue, name = found
                 order.rotate()  # The first list that has a request is served.
                 with TURNS.taken(_TURN_SECONDS):
-                    if questions := inbox.take(name, queue, most):
-                        answer_all(inbox, questions)
+                    if requests := inbox.take(name, queue, most):
+                        reply_to_all(inbox, requests)
             continue
         time.sleep(_WAIT_SECONDS)

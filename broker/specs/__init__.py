@@ -36,7 +36,8 @@ from shardmill.broker.specs.neural import (
     TranslateRow,
     WithTransformer,
 )
-from shardmill.broker.specs.spec import RecordSpec, Row, RowSpec, RowT, Spec, WithModel
+from shardmill.broker.specs.rows import RecordSpec, Row, RowSpec, RowT
+from shardmill.broker.specs.spec import Spec, WithModel
 from shardmill.broker.specs.train_bpe import COUNTS_FILE, END_OF_WORD, TrainBpe
 
 _ON_CPUS: list[type[Spec]] = [TrainBpe, Encode, Tag, Ner, Freq, Summarize, Parse]
@@ -47,8 +48,8 @@ SPECS = {spec.job: spec for spec in _ON_CPUS + _ON_GPUS}
 def parse_spec(job: str, parameters: Mapping[str, object], *, is_finished: bool = False) -> Spec:
     """Parse a spec that another process has sent, or that any release has stored."""
     try:
-        kind = SPECS[job]
-        return kind.model_validate(kind.upgraded(parameters, is_finished))
+        spec_type = SPECS[job]
+        return spec_type.model_validate(spec_type.upgraded(parameters, is_finished))
     except (KeyError, ValidationError):
         raise JobFailed(
             f"This {job} job comes from another version of Shardmill. "

@@ -6,15 +6,8 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BeforeValidator, Field, JsonValue, model_validator
 
 from shardmill.broker.specs.neural import Beams, WithTransformer
-from shardmill.broker.specs.spec import (
-    PathOrName,
-    RecordSpec,
-    Row,
-    RowSpec,
-    Value,
-    WithModel,
-    model_field,
-)
+from shardmill.broker.specs.rows import RecordSpec, Row, RowSpec, Value
+from shardmill.broker.specs.spec import PathOrName, WithModel, model_field
 
 
 def _listed(change_case: Callable[[str], str]) -> BeforeValidator:

@@ -3,7 +3,8 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from shardmill.broker.specs.spec import PathOrName, RecordSpec, Row, locate_if_path
+from shardmill.broker.specs.rows import RecordSpec, Row
+from shardmill.broker.specs.spec import PathOrName, locate_if_path
 
 
 class EncodeRow(Row):

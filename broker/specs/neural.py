@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, JsonValue, model_validator
 
-from shardmill.broker.specs.spec import PathOrName, RecordSpec, Row, Value, WithModel, model_field
+from shardmill.broker.specs.rows import RecordSpec, Row, Value
+from shardmill.broker.specs.spec import PathOrName, WithModel, model_field
 
 #: In a prompt, a field's name in braces. Doubled braces stand for one, and other braces are text.
 PLACEHOLDER = re.compile(r"\{\{(\w[\w.\- ]*)\}\}|\{(\w[\w.\- ]*)\}")

@@ -4,7 +4,7 @@ import codecs
 import json
 from collections.abc import Callable, Container, Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Generic, Literal, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -213,59 +213,3 @@ class WithModel(Spec):
 
 def model_field(default: str, description: str) -> Any:
     return Field(default, description=description, json_schema_extra={"metavar": "PATH|NAME"})
-
-
-class Value(BaseModel):
-    """A part of a row."""
-
-    model_config = ConfigDict(frozen=True, defer_build=True)
-
-
-class Row(BaseModel):
-    """What a record job gives for one record. The fields of `keep` are in `model_extra`."""
-
-    model_config = ConfigDict(frozen=True, extra="allow", defer_build=True)
-
-    id: JsonValue
-
-
-RowT = TypeVar("RowT", bound=BaseModel, covariant=True)
-
-
-class RowSpec(Spec, Generic[RowT]):
-    """A job whose result is rows."""
-
-    row: ClassVar[type[BaseModel]]
-
-    format: Literal["jsonl", "parquet"] = Field(
-        default="jsonl", description="The format of the parts."
-    )
-
-    @property
-    def omitted(self) -> set[str]:
-        """The fields of its row type, at any depth, that this job does not give."""
-        return set()
-
-
-class RecordSpec(RowSpec[RowT], Generic[RowT]):
-    """A job that gives one row for each record."""
-
-    keep: tuple[str, ...] = Field(
-        default=(),
-        description="Copy this field of each record to its row. Repeat it for more.",
-        json_schema_extra={"metavar": "FIELD"},
-    )
-
-    @model_validator(mode="after")
-    def _kept_fields_have_room(self) -> Self:
-        for name in self.keep:
-            if name in self.row.model_fields:
-                raise ValueError(
-                    f'--keep cannot copy "{name}": every row has a field of that name. '
-                    "Join the rows to the records by their ids."
-                )
-        return self
-
-    @property
-    def used_fields(self) -> tuple[str, ...]:
-        return *super().used_fields, *self.keep

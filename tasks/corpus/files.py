@@ -1,43 +1,22 @@
 """From the inputs that a user names to the files of the corpus, in a stable order."""
 
-import errno
-import json
-import posixpath
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
-from glob import has_magic
-from hashlib import file_digest
-from io import RawIOBase
-from typing import Any, BinaryIO, NamedTuple, cast
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Any, BinaryIO
 
-from shardmill.broker.errors import JobFailed, UsageError
-from shardmill.broker.questions import is_upload
-from shardmill.broker.specs import COUNTS_FILE, Spec
-from shardmill.broker.wording import printable, some_of, this_worker
-from shardmill.tasks.corpus.formats import format_of
-from shardmill.tasks.corpus.links import glob, leads_back
-from shardmill.tasks.failures import raise_if_passing
-from shardmill.tasks.folder import ERRORS, MANIFEST, OWNER, WORK
-from shardmill.tasks.storage import (
-    canonical,
-    confine,
-    exists,
-    is_local,
-    lies_in,
-    locate,
-    open_input,
-)
+from shardmill.broker.errors import JobFailed
+from shardmill.broker.folder_names import is_upload
+from shardmill.broker.wording import this_worker
+from shardmill.tasks.storage.faults import raise_if_passing
+from shardmill.tasks.storage.filesystems import locate, open_input
 
-_MARKERS = ("_SUCCESS", "_metadata", "_common_metadata", "__MACOSX")
 #: What storages call the value that changes with a file's content, the most telling first.
 _VERSIONS = (
     *("ETag", "etag", "generation", "blob_id", "xet_hash", "sha", "Content-MD5", "Digest"),
     *("mtime", "LastModified", "Last-Modified", "last_modified", "modify", "created"),
 )
 #: Starts the version of a file whose storage tells none, so that its content had to be hashed.
-_HASHED = "sha256:"
+HASHED = "sha256:"
 
 Info = dict[str, Any]
 
@@ -67,8 +46,8 @@ class File:
                 "Once all workers can, run the job again to resume it."
             ) from None
         # A hash is not worth a second reading of the whole file by each of its units.
-        version = "" if self.version.startswith(_HASHED) else self.version
-        if (info["size"], _version_in(info, self.path)) != (self.size, version):
+        version = "" if self.version.startswith(HASHED) else self.version
+        if (info["size"], version_in(info, self.path)) != (self.size, version):
             raise JobFailed(
                 f"{self.path} changed while the job ran, or {this_worker()} sees another file "
                 "there. Go on with --retry, which reads it anew, or start over with --overwrite."
@@ -78,180 +57,12 @@ class File:
     def _url(self) -> str:
         if not self.commit:
             return self.path
-        from shardmill.tasks.hub import url_at
+        from shardmill.tasks.storage.hub import url_at
 
         return url_at(self.path, self.commit)
 
 
-class Listing(NamedTuple):
-    files: list[File]
-    #: Files in a folder, or matched by a glob, whose name tells no format that we read.
-    passed_over: list[str]
-
-
-def list_files(inputs: Iterable[str], output: str | None, spec: Spec) -> Listing:
-    """Inputs keep their order, and within one, files go by name. A file counts once."""
-    files: dict[str, File] = {}
-    passed_over: dict[str, None] = {}
-    for url in inputs:
-        found = list(_Walk(url, output))
-        usable = {f.path: f for f in found if spec.input_format or spec.reads(format_of(f.path)[0])}
-        others = [file.path for file in found if file.path not in usable]
-        if others and not usable:
-            formats = "audio" if spec.reads("audio") else "jsonl, json, parquet, csv, tsv or text"
-            raise UsageError(
-                f"The name of {some_of(others)} tells no format that {spec.job} reads. "
-                f"Give --input-format {formats}."
-            )
-        if not usable and is_upload(url):
-            raise UsageError(
-                "The job's records are no longer in its output folder. Submit them again."
-            )
-        if not usable and posixpath.basename(url) not in _MARKERS:
-            raise UsageError(
-                f"No file matches {url}. Name files, folders or globs that {this_worker()} sees."
-            )
-        files |= usable
-        passed_over |= dict.fromkeys(others)
-    # A glob, or the shell, may have picked files out of a job's output folder.
-    for folder in {posixpath.dirname(path) for path in files if "/part-" in path}:
-        if _parts_of(folder) is not None:
-            for name in (ERRORS, MANIFEST):
-                files.pop(f"{folder}/{name}", None)
-    for path in files:
-        if path != printable(path):
-            raise UsageError(f"The name of {path} is not UTF-8. Rename the file.")
-    return Listing(list(files.values()), list(passed_over))
-
-
-def list_tables(urls: Iterable[str], output: str | None) -> list[File]:
-    """Tables of word counts. A job's output folder stands for the one that it has saved."""
-    tables: dict[str, File] = {}
-    for url in urls:
-        found = {f.path: replace(f, is_counts=True) for f in _Walk(url, output, wants_counts=True)}
-        if not found:
-            raise UsageError(f"No file matches {url}. Give --from-counts tables that exist.")
-        tables |= found
-    return list(tables.values())
-
-
-def _parts_of(url: str) -> list[str] | None:
-    """The parts of the job whose output folder this is, or None for any other folder."""
-    fs, folder = locate(url)
-    confine(f"{url}/{MANIFEST}")
-    if exists(fs, f"{folder}/{OWNER}"):
-        raise UsageError(f"{url} holds the output of a job that is not finished. Finish it first.")
-    with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
-        manifest = json.loads(fs.cat_file(f"{folder}/{MANIFEST}"))
-        if "shardmill" in manifest["versions"]:
-            return [name for name in manifest["files"] if name.startswith("part-")]
-    return None
-
-
-class _Walk:
-    """One input's files. fsspec's own walk would skip links and unreadable folders in silence."""
-
-    def __init__(self, url: str, output: str | None, *, wants_counts: bool = False) -> None:
-        self._fs, self._root = locate(url)
-        self._scheme = url.rstrip("/").removesuffix(self._root.rstrip("/")) if "://" in url else ""
-        self._output, self._wants_counts = output and canonical(output), wants_counts
-        self._is_in_output = cache(self._lies_in_output)
-
-    def __iter__(self) -> Iterator[File]:
-        fs, root = self._fs, self._root
-        if (info := self._info(root)) is None:
-            matches = glob(fs, root) if has_magic(root) else {}
-            # As in a shell, a wildcard does not lead into a hidden folder.
-            visible = (
-                each for name, each in matches.items() if name.count("/.") <= root.count("/.")
-            )
-            return self._entries(visible)
-        if info["type"] != "directory":
-            is_marker = posixpath.basename(root) in _MARKERS
-            return iter([] if is_marker else [self._file(root, info)])
-        if self._is_in_output(root):
-            raise UsageError(
-                f"The job would replace its own input {self._scheme}{root}. "
-                "Give another folder as the output."
-            )
-        return self._folder(root)
-
-    def _folder(self, path: str) -> Iterator[File]:
-        listed = self._fs.ls(path, detail=True)
-        entries = {
-            posixpath.basename(e["name"]): e for e in listed if e["name"].rstrip("/") != path
-        }
-        url = self._scheme + path
-        if {WORK, MANIFEST} & entries.keys() and (parts := _parts_of(url)) is not None:
-            if self._wants_counts and COUNTS_FILE not in entries:
-                raise UsageError(
-                    f"The job in {url} has saved no counts. Run it with --save-counts."
-                )
-            parts = [COUNTS_FILE] if self._wants_counts else parts
-            if missing := [name for name in parts if name not in entries]:
-                raise UsageError(f"{url} has lost {some_of(missing)}. Run its job anew.")
-            return self._entries([entries[name] for name in parts])
-        return self._entries(entries.values())
-
-    def _entries(self, entries: Iterable[Info]) -> Iterator[File]:
-        for entry in sorted(entries, key=lambda entry: entry["name"]):
-            path = entry["name"].rstrip("/")
-            folder, name = posixpath.split(path)
-            if name.startswith(".") or name in _MARKERS or self._is_in_output(folder):
-                continue
-            url = self._scheme + path
-            confine(url)
-            info = self._info(path) if entry.get("islink") else entry
-            if info and info["type"] != "directory":
-                yield self._file(path, info)
-            elif self._is_in_output(path):  # A link to the output is broken until the job starts.
-                continue
-            elif info is None:
-                raise UsageError(f"{url} is a broken link. Repair or remove it.")
-            elif entry.get("islink") and is_local(self._fs) and leads_back(path):
-                raise _loop_of_links(url)
-            else:
-                yield from self._folder(path)
-
-    def _info(self, path: str) -> Info | None:
-        """That of a link's target, or None if there is no such file."""
-        try:
-            return dict(self._fs.info(path))
-        except (FileNotFoundError, NotADirectoryError) as error:
-            raise_if_passing(error)
-            return None
-        except OSError as error:
-            if error.errno == errno.ELOOP:
-                raise _loop_of_links(self._scheme + path) from None
-            raise
-
-    def _lies_in_output(self, folder: str) -> bool:
-        return bool(self._output and lies_in(canonical(self._scheme + folder), self._output))
-
-    def _file(self, path: str, info: Info) -> File:
-        url = self._scheme + path
-        if info["type"] != "file" or info["size"] is None:
-            raise UsageError(f"{url} is a pipe, or has no known size. Save it as a file first.")
-        version = _version_in(info, url)
-        if not version and not is_upload(url):
-            with open_input(url) as file:
-                version = _HASHED + file_digest(cast(RawIOBase, file), "sha256").hexdigest()
-        return File(url, info["size"], version, commit=self._commit)
-
-    @cached_property
-    def _commit(self) -> str:
-        if self._scheme != "hf://":
-            return ""
-        from shardmill.tasks.hub import commit_of_url
-
-        return commit_of_url(self._scheme + self._root)
-
-
-def _version_in(info: Info, url: str) -> str:
+def version_in(info: Info, url: str) -> str:
     if is_upload(url):  # Its name tells its content, whenever it was written.
         return ""
     return next((str(info[key]) for key in _VERSIONS if info.get(key) is not None), "")
-
-
-def _loop_of_links(url: str) -> UsageError:
-    return UsageError(f"{url} is a loop of links: it leads back to itself. Remove it.")

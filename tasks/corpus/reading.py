@@ -11,6 +11,7 @@ from typing import Any
 from shardmill.broker.specs import Spec
 from shardmill.tasks.corpus.files import File
 from shardmill.tasks.corpus.formats import format_of, frames_of, jsonl
+from shardmill.tasks.corpus.parsing import record_of
 from shardmill.tasks.corpus.records import (
     MISSING,
     BadFile,
@@ -21,11 +22,10 @@ from shardmill.tasks.corpus.records import (
     Shortcut,
     Texts,
     field_of,
-    record_of,
 )
 from shardmill.tasks.corpus.shards import has_ranges
 from shardmill.tasks.corpus.source import CutFinder, Source
-from shardmill.tasks.failures import StorageError
+from shardmill.tasks.storage.faults import StorageError
 
 _BYTES_AT_ONCE = 1 << 17
 

@@ -10,10 +10,11 @@ from typing import Any
 from pydantic_core import from_json
 
 from shardmill.broker.errors import ShardmillError
+from shardmill.broker.folder_names import ERRORS
 from shardmill.tasks.corpus.reading import Corpus
 from shardmill.tasks.corpus.records import Record, id_from
-from shardmill.tasks.documents import Manifest
-from shardmill.tasks.folder import ERRORS, OutputFolder
+from shardmill.tasks.output.folder import OutputFolder
+from shardmill.tasks.output.manifest import Manifest
 
 Row = dict[str, Any]
 
@@ -95,7 +96,7 @@ def _lines(folder: OutputFolder, name: str) -> Iterator[bytes]:
         if name.endswith(".jsonl"):
             yield from file
             return
-        from shardmill.tasks.rows.parquet import read_row_group
+        from shardmill.tasks.output.formats.parquet import read_row_group
 
         group, is_last = 0, False
         while not is_last:

@@ -6,13 +6,16 @@ from importlib.resources import files
 from jinja2 import Environment, FunctionLoader, StrictUndefined
 from pydantic import ValidationError
 
-from shardmill.broker import extras
 from shardmill.broker.errors import UsageError
+from shardmill.broker.folder_names import MANIFEST, REPORT
+from shardmill.broker.install import extras
 from shardmill.broker.specs import Spec
-from shardmill.tasks.documents import Manifest
-from shardmill.tasks.folder import MANIFEST, REPORT, REPORT_MARK, OutputFolder
+from shardmill.tasks.output.folder import REPORT_MARK, OutputFolder
+from shardmill.tasks.output.manifest import Manifest
 from shardmill.tasks.report import drawings
 from shardmill.tasks.report.findings import look_over
+
+_PAGES = {"page.html": __package__, "report.html": "shardmill.tasks.jobs.bpe"}
 
 
 def write_report(output: str, compare: Sequence[str] = (), evaluate: Sequence[str] = ()) -> str:
@@ -27,14 +30,14 @@ def write_report(output: str, compare: Sequence[str] = (), evaluate: Sequence[st
     tokenizer = None
     if manifest.job == "train-bpe":
         extras.require("bpe")
-        from shardmill.tasks.report.tokenizer import examine
+        from shardmill.tasks.jobs.bpe.report import examine
 
         tokenizer = examine(folder, manifest, compare, evaluate)
     elif compare or evaluate:
         raise UsageError("--compare and --eval are for the output of train-bpe.")
     elif manifest.job in ("tag", "ner"):  # spaCy draws their entities and trees.
         extras.require("annotate")
-    pages = FunctionLoader(lambda name: (files(__package__) / name).read_text("utf-8"))
+    pages = FunctionLoader(lambda name: (files(_PAGES[name]) / name).read_text("utf-8"))
     templates = Environment(
         loader=pages, autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )

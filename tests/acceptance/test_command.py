@@ -11,7 +11,7 @@ import pytest
 from harness import corpora
 from harness.corpora import contents, line, result_of, rows
 from harness.processes import COMMAND, PASSWORD, free_port, shardmill
-from shardmill.broker.embedded import server_program
+from shardmill.broker.install.embedded import server_program
 
 
 def test_the_bytes_do_not_depend_on_shards_workers_or_files(tmp_path):

@@ -14,8 +14,8 @@ from huggingface_hub.constants import HF_HOME
 from harness import corpora
 from harness.processes import COMMAND, family_of, free_port, is_listening, shardmill, started, until
 from harness.web import fetch
-from shardmill.broker import conda
-from shardmill.broker.embedded import server_program
+from shardmill.broker.install import conda
+from shardmill.broker.install.embedded import server_program
 from shardmill.broker.settings import Settings
 
 ROOT = Path(__file__).parents[2]

@@ -73,9 +73,9 @@ def test_each_gpus_process_is_pinned_to_it(broker):
     program = """
 from shardmill.broker.address import Address
 from shardmill.workers.devices import Gpu, assign
-from shardmill.workers.node import Node, pools_for
+from shardmill.workers.supervisor import Supervisor, pools_for
 devices = assign([Gpu("cuda", "made up", 1 << 30, True)] * 2, "cuda", None)
-Node(Address.resolve(), pools_for(["qa"], None, devices)).run()
+Supervisor(Address.resolve(), pools_for(["qa"], None, devices)).run()
 """
     environment = broker.env | {"CUDA_VISIBLE_DEVICES": "6,7"}
     with started("-Pc", program, program=sys.executable, env=environment) as worker:

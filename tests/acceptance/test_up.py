@@ -34,7 +34,7 @@ from shardmill.client import (
     Tag,
     UsageError,
 )
-from shardmill.tasks.storage import confine
+from shardmill.tasks.storage.confinement import confine
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ from harness.processes import family_of, kill, reach, slots_of, until
 from harness.storm.faults import frozen
 from harness.storm.stand import Stand
 from shardmill.client import JobCancelled, JobFailed
-from shardmill.tasks.folder import OutputFolder
-from shardmill.tasks.presence import shows_life
+from shardmill.tasks.output.folder import OutputFolder
+from shardmill.tasks.output.liveness import shows_life
 
 
 def test_lost_work_restarts_within_20_s_under_the_default_lease(spec, corpus, expected, tmp_path):

@@ -5,11 +5,11 @@ import json
 import pytest
 
 from harness.storm.stand import Stand
-from shardmill.broker.jobs import UnitId
-from shardmill.broker.ledger import Ledger
+from shardmill.broker.ledger.ledger import Ledger
+from shardmill.broker.messages import UnitId
 from shardmill.client import JobFailed, Ner, UsageError
-from shardmill.tasks.attempt import Attempt
-from shardmill.tasks.work import work_on
+from shardmill.tasks.runtime.attempt import Attempt
+from shardmill.tasks.runtime.dispatch import work_on
 
 
 def test_another_message_version(spec, corpus, tmp_path, out):

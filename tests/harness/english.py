@@ -3,7 +3,7 @@
 import random
 from functools import cache
 
-from shardmill.tasks.annotate.finding import find_model
+from shardmill.tasks.jobs.annotate.resolve import find_model
 
 PEOPLE = ["Barack Obama", "Ada Lovelace", "Mr. Smith", "The committee", "She", "Someone", "Google"]
 DEEDS = ["has visited", "didn't leave", "will have moved to", "had written about", "loves", "is in"]

@@ -1,6 +1,6 @@
 import os
 
-from shardmill.tasks.bpe import kernels
+from shardmill.tasks.jobs.bpe import kernels
 
 
 def isolate():

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from shardmill.client import TrainBpe
 from shardmill.tasks.corpus.compression import zstd
-from shardmill.tasks.corpus.files import list_files
+from shardmill.tasks.corpus.listing import list_files
 from shardmill.tasks.corpus.reading import Corpus
 
 COMPRESSORS = {

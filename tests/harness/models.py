@@ -1,8 +1,8 @@
 """The smallest real models, and a way to run a job's function in the test's own process."""
 
+from shardmill.tasks.api.registry import record_job_type_of
 from shardmill.tasks.corpus.records import Record
-from shardmill.tasks.neural.finding import find_model
-from shardmill.tasks.rows.kind import record_kind_of
+from shardmill.tasks.jobs.neural.models.resolve import find_model
 
 CHAT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 QA = "deepset/tinyroberta-squad2"
@@ -19,8 +19,8 @@ FILLER = "the rain fell on the fields and the wind blew over the hills for a lon
 
 def rows_here(spec, texts):
     """Needs the `device` fixture."""
-    kind = record_kind_of(spec)
-    function = kind.load(spec, kind.resolve(spec, print))
+    job_type = record_job_type_of(spec)
+    function = job_type.load(spec, job_type.resolve(spec, print))
     return function([Record(0, 1, text, {"text": text}, len(text)) for text in texts])
 
 

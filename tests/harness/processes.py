@@ -11,7 +11,7 @@ import psutil
 from redis import RedisError
 
 from shardmill.broker.address import Address
-from shardmill.broker.embedded import server_program
+from shardmill.broker.install.embedded import server_program
 
 COMMAND = Path(sys.executable).with_name("shardmill")
 PASSWORD = "s3cret/p@ss"

@@ -9,7 +9,7 @@ from functools import partial
 from s3fs import S3FileSystem
 
 from harness.processes import free_port, is_listening, started, until
-from shardmill.broker import conda
+from shardmill.broker.install import conda
 
 SECRET = "s3-test-secret"
 

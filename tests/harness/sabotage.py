@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 
 
 def no_resending():
-    from shardmill.broker.ledger import Ledger
+    from shardmill.broker.ledger.ledger import Ledger
 
     run = Ledger._run
     Ledger._run = lambda self, script, *names, **arguments: (
@@ -19,7 +19,7 @@ def no_resending():
 
 
 def no_atomic_commit():
-    from shardmill.tasks.staging import Staging
+    from shardmill.tasks.output.staging import Staging
 
     @contextmanager
     def create(self, path, check):
@@ -31,7 +31,7 @@ def no_atomic_commit():
 
 def deadly_records():
     """Some texts do to encode what a record can do to a library."""
-    from shardmill.tasks.encode import encoders
+    from shardmill.tasks.jobs.encode import encoders
 
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     deeds = {
@@ -50,7 +50,7 @@ def deadly_records():
 
 def held_gil():
     """encode takes 4 s for the text "slow", in a call that lets no other thread run."""
-    from shardmill.tasks.encode import encoders
+    from shardmill.tasks.jobs.encode import encoders
 
     sleep, encoder_for = ctypes.PyDLL(None).sleep, encoders.encoder_for
 
@@ -70,7 +70,7 @@ def held_gil():
 
 def _shift_clock(days):
     """Wherever Shardmill or Celery reads it. S3 would refuse requests that were signed so."""
-    from shardmill.tasks import finishing, planning
+    from shardmill.tasks.lifecycle import finish, plan
 
     class Shifted(datetime):
         @classmethod
@@ -79,7 +79,7 @@ def _shift_clock(days):
 
     true_time = time.time
     time.time = lambda: true_time() + days * 24 * 3600
-    planning.datetime = finishing.datetime = Shifted
+    plan.datetime = finish.datetime = Shifted
 
 
 def clock_ahead():
@@ -91,9 +91,9 @@ def clock_behind():
 
 
 def other_messages():
-    from shardmill.broker import jobs
+    from shardmill.broker import messages
 
-    jobs.MESSAGE_VERSION += 1
+    messages.MESSAGE_VERSION += 1
 
 
 def no_s3_extra():

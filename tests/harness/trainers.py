@@ -7,12 +7,12 @@ from threading import Barrier
 import numpy as np
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, trainers
 
-from shardmill.tasks.bpe import training
-from shardmill.tasks.bpe.counting import Counting
-from shardmill.tasks.bpe.kernels.cells import cells_needed
-from shardmill.tasks.bpe.kernels.words import WordTable, words_of
-from shardmill.tasks.bpe.patterns import PATTERNS
-from shardmill.tasks.bpe.splitting import splitting_of
+from shardmill.tasks.jobs.bpe import training
+from shardmill.tasks.jobs.bpe.counting import Counting
+from shardmill.tasks.jobs.bpe.kernels.cells import cells_needed
+from shardmill.tasks.jobs.bpe.kernels.words import WordTable, words_of
+from shardmill.tasks.jobs.bpe.patterns import PATTERNS
+from shardmill.tasks.jobs.bpe.splitting import splitting_of
 
 
 def as_words(counts):

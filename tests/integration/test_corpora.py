@@ -14,8 +14,8 @@ from harness.corpora import contents, rows
 from harness.formats import COMPRESSORS, WRITERS, as_jsonl, write
 from harness.trainers import as_words, from_tables
 from shardmill.client import Encode, JobFailed, TrainBpe, UsageError
-from shardmill.tasks.bpe import plain
-from shardmill.tasks.bpe.kernels.words import WordTable
+from shardmill.tasks.jobs.bpe import plain
+from shardmill.tasks.jobs.bpe.kernels.words import WordTable
 
 TEXTS = [text.replace("\r", "").strip("\n") for text in corpora.texts(1500)]
 RECORDS = [{"id": f"{n:05}", "text": text} for n, text in enumerate(TEXTS)]

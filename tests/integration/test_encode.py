@@ -15,11 +15,11 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 from harness import corpora
 from harness.corpora import contents
 from shardmill.client import Encode, EncodeRow, JobFailed, RecordFailed, TrainBpe, UsageError
-from shardmill.tasks.bpe import plain
-from shardmill.tasks.bpe.alphabets import Bytes
-from shardmill.tasks.bpe.export import files_of
-from shardmill.tasks.bpe.vocabulary import Vocabulary
-from shardmill.tasks.encode import encoders
+from shardmill.tasks.jobs.bpe import plain
+from shardmill.tasks.jobs.bpe.alphabets import Bytes
+from shardmill.tasks.jobs.bpe.export import files_of
+from shardmill.tasks.jobs.bpe.vocabulary import Vocabulary
+from shardmill.tasks.jobs.encode import encoders
 
 TEXTS = [*corpora.texts(300, seed=1), "", "a<|endoftext|>b"]
 GPT2 = "openai-community/gpt2"

@@ -9,9 +9,9 @@ import pytest
 
 from harness.processes import until
 from shardmill.broker.errors import JobFailed, JobNotFound, UsageError
-from shardmill.broker.jobs import Records, Request, Stage, Summary, UnitId
-from shardmill.broker.ledger import Ledger
+from shardmill.broker.ledger.ledger import Ledger
 from shardmill.broker.link import at_once
+from shardmill.broker.messages import Records, Request, Stage, Summary, UnitId
 from shardmill.client import submitting
 from shardmill.client.connection import Connection
 

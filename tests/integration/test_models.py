@@ -13,7 +13,7 @@ import spacy
 from harness import english
 from harness.processes import started
 from shardmill.client import Client, Freq, Ner, Tag, UsageError
-from shardmill.tasks.annotate.finding import find_model
+from shardmill.tasks.jobs.annotate.resolve import find_model
 
 
 @pytest.fixture

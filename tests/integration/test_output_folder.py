@@ -8,10 +8,10 @@ import pytest
 
 from harness import corpora
 from harness.corpora import contents
-from shardmill.broker.jobs import Request
+from shardmill.broker.messages import Request
 from shardmill.client import Encode, JobFailed, TrainBpe, UsageError
-from shardmill.tasks.folder import OutputFolder
-from shardmill.tasks.starting import start_job
+from shardmill.tasks.lifecycle.start import start_job
+from shardmill.tasks.output.folder import OutputFolder
 
 SPEC = TrainBpe(vocab_size=400)
 

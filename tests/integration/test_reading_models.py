@@ -7,7 +7,7 @@ import pytest
 from harness import corpora, english
 from harness.models import FILLER, LONDON, QA, T5, rows_here, without_ids
 from shardmill.client import Ner, Qa, Sentiment, Summarize, Translate, UsageError
-from shardmill.tasks.neural.model import Model
+from shardmill.tasks.jobs.neural.models.model import Model
 
 NER = Ner(engine="transformers")
 SUMMARIZE = Summarize(method="abstractive", model=T5, max_new_tokens=24, beams=2)
@@ -109,17 +109,17 @@ def test_sentiment_is_of_the_whole_text(gpu_mill):
 
 
 def test_a_summary_has_read_all_of_a_long_text_and_then_its_pieces(device, monkeypatch):
-    rounds, rewrites = [], Model.rewrites
+    rounds, decode = [], Model.decode
 
     def noting(model, inputs, *options):
-        results = rewrites(model, inputs, *options)
+        results = decode(model, inputs, *options)
         read = [model.reader.text_of(each.ids).removeprefix("summarize: ") for each in inputs]
         rounds.extend(
             [(read, [model.reader.text_of(each).strip() for each in results])] if inputs else []
         )
         return results
 
-    monkeypatch.setattr(Model, "rewrites", noting)
+    monkeypatch.setattr(Model, "decode", noting)
     text = " ".join([LONDON] * 12 + ["The volcano erupted on Sunday."])
     [row] = rows_here(SUMMARIZE, [text])
     (pieces, summaries), ([joined], [last]) = rounds

@@ -7,10 +7,10 @@ import pytest
 from harness import corpora, english
 from harness.corpora import rows
 from shardmill.client import Tag, UsageError
-from shardmill.tasks.annotate import pipeline
-from shardmill.tasks.annotate.components import select
-from shardmill.tasks.annotate.finding import Model
-from shardmill.tasks.annotate.tokens import wordnet
+from shardmill.tasks.jobs.annotate import pipeline
+from shardmill.tasks.jobs.annotate.components import select
+from shardmill.tasks.jobs.annotate.resolve import Model
+from shardmill.tasks.jobs.annotate.tokens import wordnet
 
 TEXTS = [
     *english.texts(120),

@@ -11,7 +11,7 @@ from transformers import AutoTokenizer
 from harness import corpora
 from harness.trainers import model_of, splitter, with_tokenizers
 from shardmill.client import TrainBpe
-from shardmill.tasks.bpe import plain
+from shardmill.tasks.jobs.bpe import plain
 
 SPECIAL = ("<|endoftext|>", "<pad>", "<｜用户｜>")
 TEXTS = corpora.texts(300)

@@ -19,11 +19,11 @@ from harness.corpora import result_of
 from harness.processes import shardmill
 from harness.trainers import model_of, with_tokenizers
 from shardmill.client import Encode, TrainBpe, UsageError
-from shardmill.tasks.bpe import plain
-from shardmill.tasks.bpe.patterns import PATTERNS
-from shardmill.tasks.documents import Manifest
-from shardmill.tasks.folder import OutputFolder
-from shardmill.tasks.report.tokenizer import examine
+from shardmill.tasks.jobs.bpe import plain
+from shardmill.tasks.jobs.bpe.patterns import PATTERNS
+from shardmill.tasks.jobs.bpe.report import examine
+from shardmill.tasks.output.folder import OutputFolder
+from shardmill.tasks.output.manifest import Manifest
 
 OLD, NEW, UNSEEN = (corpora.texts(150, seed=seed) for seed in range(3))
 

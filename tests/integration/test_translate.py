@@ -7,10 +7,10 @@ import transformers
 from harness import english
 from harness.models import T5, rows_here
 from shardmill.client import Summarize, Translate, UsageError
-from shardmill.tasks.neural.finding import find_model
-from shardmill.tasks.neural.language_pairs import pairs_of
-from shardmill.tasks.neural.model import Model
-from shardmill.tasks.neural.reader import Reader
+from shardmill.tasks.jobs.neural.models.model import Model
+from shardmill.tasks.jobs.neural.models.resolve import find_model
+from shardmill.tasks.jobs.neural.text.reader import Reader
+from shardmill.tasks.jobs.neural.translation.language_pairs import pairs_of
 
 SUMMARIZE = Summarize(method="abstractive", model=T5, max_new_tokens=24, beams=2)
 TRANSLATE = Translate(source="en", target="DE", model=T5, beams=2)
@@ -48,7 +48,7 @@ def test_a_sentence_that_always_comes_back_untranslated_fails_its_record(device,
         prefix = len(model.reader.tokens("translate English to German: "))
         return [each.ids[prefix:] for each in inputs]
 
-    monkeypatch.setattr(Model, "rewrites", copying)
+    monkeypatch.setattr(Model, "decode", copying)
     failure, name = rows_here(TRANSLATE, ["The house is very small today.", "Angela Merkel"])
     assert "left the sentence at character 0 untranslated" in str(failure)
     assert name == {"translation": "Angela Merkel"}

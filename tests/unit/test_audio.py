@@ -10,10 +10,10 @@ from fsspec.implementations.local import LocalFileSystem
 
 from harness.audio import RATE, encoded, room_noise
 from shardmill.client import Transcribe
-from shardmill.tasks.corpus.files import list_files
-from shardmill.tasks.failures import StorageError
-from shardmill.tasks.neural.audio import decoding
-from shardmill.tasks.neural.audio.recording import Recording
+from shardmill.tasks.corpus.listing import list_files
+from shardmill.tasks.jobs.neural.audio import decoding
+from shardmill.tasks.jobs.neural.audio.recording import Recording
+from shardmill.tasks.storage.faults import StorageError
 
 FORMATS = {
     "wav": ("wav", "pcm_s16le"),

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from harness import english, models
 from shardmill.client import Generate, JobFailed, Overloaded, Sentiment, UsageError
-from shardmill.tasks.neural.batches import in_batches
-from shardmill.tasks.neural.cache import ModelCache
+from shardmill.tasks.jobs.neural.models.batches import in_batches
+from shardmill.tasks.jobs.neural.models.cache import ModelCache
 from shardmill.workers.devices import Gpu, assign
-from shardmill.workers.node import pools_for
+from shardmill.workers.supervisor import pools_for
 
 NEW, OLD = Gpu("cuda", "H100", 80 << 30, True), Gpu("cuda", "T4", 16 << 30, False)
 

@@ -5,7 +5,7 @@ import pytest
 
 from shardmill.client import TrainBpe, UsageError
 from shardmill.client.locations import absolute_input
-from shardmill.tasks.corpus.files import list_files
+from shardmill.tasks.corpus.listing import list_files
 
 
 @pytest.fixture

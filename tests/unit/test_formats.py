@@ -12,12 +12,12 @@ from harness import corpora
 from harness.corpora import line
 from harness.formats import COMPRESSORS, WRITERS, as_csv, as_jsonl, as_parquet, read, write
 from shardmill.client import TrainBpe
-from shardmill.tasks.bpe import plain
-from shardmill.tasks.bpe.patterns import cut_finder
 from shardmill.tasks.corpus import records
 from shardmill.tasks.corpus.formats import jsonl, text
 from shardmill.tasks.corpus.records import BadFile, Failure, MisreadFile, Record
 from shardmill.tasks.corpus.source import Source
+from shardmill.tasks.jobs.bpe import plain
+from shardmill.tasks.jobs.bpe.patterns import cut_finder
 
 TEXTS = ["plain", 'a "b", c; d\te', "two\nlines\n\nmore", "x\u2028y\x85z", "007", "NA", "", "é中😀"]
 RECORDS = [{"id": f"00{n}", "text": each} for n, each in enumerate(TEXTS)]

@@ -44,13 +44,13 @@ def test_the_work_knows_neither_celery_nor_the_ledger():
         paths = (ROOT / "tasks").rglob("*.py")
         return {path.name for path in paths if any(m.startswith(names) for m in imports_of(path))}
 
-    assert importers_of("celery", "shardmill.broker.app") == {"binding.py"}
-    assert importers_of("shardmill.broker.ledger") == {
-        "answers.py",
+    assert importers_of("celery", "shardmill.broker.app") == {"celery_tasks.py"}
+    assert importers_of("shardmill.broker.ledger.ledger") == {
+        "replies.py",
         "attempt.py",
-        "binding.py",
+        "celery_tasks.py",
         "heartbeat.py",
-        "work.py",
+        "dispatch.py",
     }
 
 

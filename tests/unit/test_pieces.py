@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness import english
-from shardmill.tasks.annotate.pieces import LONGEST_WHOLE, LONGEST_WORD, pieces_of
+from shardmill.tasks.jobs.annotate.pieces import LONGEST_WHOLE, LONGEST_WORD, pieces_of
 
 RUNS = ["a", "word ", "One. ", "\n", "\n\n", " ", "!", "e\u0301", "中文。", "👩\u200d🚀"]
 

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from harness.trainers import splitter
 from shardmill.client import TrainBpe
-from shardmill.tasks.bpe import plain
-from shardmill.tasks.bpe.kernels.characters import BREAK
-from shardmill.tasks.bpe.kernels.scan import PADDING, spans
+from shardmill.tasks.jobs.bpe import plain
+from shardmill.tasks.jobs.bpe.kernels.characters import BREAK
+from shardmill.tasks.jobs.bpe.kernels.scan import PADDING, spans
 
 every_pretokenizer = pytest.mark.parametrize(
     "pretokenizer", ["gpt2", "gpt4", "qwen", "o200k", "classic"]

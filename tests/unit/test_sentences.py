@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shardmill.tasks.sentences import sentences_of
+from shardmill.tasks.api.sentences import sentences_of
 
 PIECES = ["a", "Word", " ", ". ", "\n", "15", "日本。", "🎉", '"', "?", "e.g.", "_", "..."]
 

@@ -2,9 +2,9 @@ from math import inf
 
 import pytest
 
-from shardmill.broker.status import Capacity
+from shardmill.broker.ledger.status import Capacity
 from shardmill.client import JobFailed
-from shardmill.tasks.bpe.sharing import team_sizes
+from shardmill.tasks.jobs.bpe.sharing import team_sizes
 
 GB, MILLION = 10**9, 10**6
 

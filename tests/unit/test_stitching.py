@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, trainers
 
 from harness import corpora
-from shardmill.tasks.bpe.patterns import PATTERNS
-from shardmill.tasks.bpe.stitching import Stitcher
-from shardmill.tasks.encode.unigram import UnigramEncoder
+from shardmill.tasks.jobs.bpe.patterns import PATTERNS
+from shardmill.tasks.jobs.encode.stitching import Stitcher
+from shardmill.tasks.jobs.encode.unigram import UnigramEncoder
 
 GENOME = "".join(random.Random(0).choices("ACGT", k=3000))
 TEXTS = [

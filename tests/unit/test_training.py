@@ -18,13 +18,13 @@ from harness.trainers import (
     with_tokenizers,
 )
 from shardmill.client import TrainBpe, UsageError
-from shardmill.tasks.bpe import plain, training
-from shardmill.tasks.bpe.alphabets import Existing
-from shardmill.tasks.bpe.counts import CountsWriter, read_counts
-from shardmill.tasks.bpe.kernels import merge, replay
-from shardmill.tasks.bpe.kernels.words import WordTable
-from shardmill.tasks.bpe.splitting import splitting_of
-from shardmill.tasks.bpe.training import History
+from shardmill.tasks.jobs.bpe import plain, training
+from shardmill.tasks.jobs.bpe.alphabets import Existing
+from shardmill.tasks.jobs.bpe.counts import CountsWriter, read_counts
+from shardmill.tasks.jobs.bpe.kernels import merge, replay
+from shardmill.tasks.jobs.bpe.kernels.words import WordTable
+from shardmill.tasks.jobs.bpe.splitting import splitting_of
+from shardmill.tasks.jobs.bpe.training import History
 
 runs = st.lists(st.tuples(st.sampled_from(["a", "b", "ab", " ", "é"]), st.integers(1, 9)))
 corpus = st.lists(

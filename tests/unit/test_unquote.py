@@ -3,8 +3,9 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shardmill.tasks.bpe.kernels.unquote import texts_in
-from shardmill.tasks.corpus.records import Origin, record_of
+from shardmill.tasks.corpus.parsing import record_of
+from shardmill.tasks.corpus.records import Origin
+from shardmill.tasks.jobs.bpe.kernels.unquote import texts_in
 
 PIECES = [
     *(

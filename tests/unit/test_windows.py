@@ -8,10 +8,10 @@ from tokenizers.models import WordPiece
 from transformers import AutoTokenizer
 
 from harness import corpora, english, models
-from shardmill.tasks.neural.audio.segments import segments_of
-from shardmill.tasks.neural.ner import joined, spans_of, tag_of
-from shardmill.tasks.neural.reader import Reader
-from shardmill.tasks.neural.windows import windows_of
+from shardmill.tasks.jobs.neural.audio.segments import segments_of
+from shardmill.tasks.jobs.neural.ner import joined, spans_of, tag_of
+from shardmill.tasks.jobs.neural.text.reader import Reader
+from shardmill.tasks.jobs.neural.text.windows import windows_of
 
 TEXTS = st.lists(st.sampled_from(["a", "Word", " ", ". ", "\n", "Ardra", "日本", "🎉", "é"])).map(
     "".join

@@ -10,9 +10,9 @@ from tornado.web import HTTPError
 
 from shardmill.broker.address import Address
 from shardmill.broker.errors import BrokerError
+from shardmill.broker.ledger.status import read_overview
 from shardmill.broker.link import BlockingLink
 from shardmill.broker.queues import BULK_QUEUES, KEY_PREFIX, run_list_of, served_with
-from shardmill.broker.status import read_overview
 from shardmill.workers.dashboard.views import View
 
 _MEANINGS = {
@@ -45,7 +45,7 @@ def _measure(address: Address) -> dict[str, Mapping[str, int]]:
     """A job's window hides most of its units from Celery's queue, so the ledger counts them."""
     link = BlockingLink(address)
     with closing(link.redis) as redis, address.translating_errors(), redis.pipeline() as pipeline:
-        _, slots, jobs = read_overview(link.run("job/read", latest=0))
+        _, slots, jobs = read_overview(link.run("ledger/read", latest=0))
         for queue in BULK_QUEUES:
             pipeline.llen(run_list_of(queue))
         pipeline.hgetall(f"{KEY_PREFIX}totals")

@@ -15,7 +15,7 @@ from shardmill.tasks.corpus.columns import match_columns
 from shardmill.tasks.corpus.parquet_columns import Column, open_parquet
 from shardmill.tasks.corpus.records import MISSING, BadFile, Frame, too_large
 from shardmill.tasks.corpus.source import Source
-from shardmill.tasks.failures import may_pass
+from shardmill.tasks.storage.faults import may_pass
 
 _MOST_ROWS = 1024
 _PLAIN = (str, int, float, type(None))

@@ -1,0 +1,193 @@
+"""The account of every job's units, in Redis. Celery may lose or repeat a message; this may not.
+
+Each change is one script in `ledger/lua/`, whose prelude describes a unit's states. All times are the
+server's, so no worker's clock matters. This is the workers' side.
+"""
+
+import json
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from secrets import token_hex
+from typing import Any
+
+from shardmill.broker.address import Address
+from shardmill.broker.errors import BrokerError, ShardmillError, UsageError
+from shardmill.broker.ledger.status import SILENCE_SECONDS, Capacity, read_overview
+from shardmill.broker.link import BlockingLink
+from shardmill.broker.messages import JobStatus, Records, Stage, Summary, UnitId
+from shardmill.broker.settings import Settings
+from shardmill.broker.wording import printable
+
+#: How often workers look for lost work, and say which queues they serve.
+SWEEP_SECONDS = 1
+
+_OUTAGE_LEASES = 3  # For so many, a unit waits for the broker rather than drop its work.
+
+
+@dataclass(frozen=True)
+class Lease:
+    unit: UnitId
+    stage: Stage
+    holder: str
+    #: Whether the unit has been leased before, so that a worker may still be at it.
+    is_repeat: bool
+    #: How often it has lost its worker, by where that said it was.
+    losses: Mapping[str, int]
+
+
+class Ledger:
+    def __init__(self, address: Address) -> None:
+        self.address, self.link = address, BlockingLink(address)
+        self.redis = self.link.redis
+        settings = Settings.load()
+        self.lease_seconds, self.retry_seconds = settings.lease_seconds, settings.retry_seconds
+
+    def close(self) -> None:
+        self.redis.close()
+
+    def ping(self) -> None:
+        with self.address.translating_errors():
+            self.redis.ping()
+
+    def request(self, job_id: str) -> str | None:
+        """As it was stored, perhaps by another version. None if the job is not known."""
+        stored: str | None = self._run("look_up", job_id)[1]
+        return stored
+
+    def status(self, job_id: str) -> JobStatus | None:
+        return next(iter(read_overview(self._run("read", "", ids=[job_id])).jobs), None)
+
+    def workers(self, queue: str) -> list[Capacity]:
+        return read_overview(self._run("read", "", ids=[])).workers_of(queue)
+
+    def claim(self, unit: UnitId, *, by_message: bool = True) -> Lease | None:
+        """Lease a unit, unless it is done or another worker has it."""
+        holder = token_hex(8)
+        arguments = {"stage": unit.stage, "number": unit.number, "holder": holder}
+        found = self._run(
+            "claim", unit.job, lease=self.lease_ms, by_message=by_message, **arguments
+        )
+        if not found:
+            return None
+        stage, claims, losses = found
+        return Lease(unit, Stage.model_validate_json(stage), holder, claims > 1, json.loads(losses))
+
+    def renew(self, lease: Lease, done: int, at: str = "") -> bool:
+        return bool(self._run_as_holder("renew", lease, done=done, at=at, lease=self.lease_ms))
+
+    def extend(self, lease: Lease) -> None:
+        """Renew a lease on behalf of its holder."""
+        job_id, stage, number = lease.unit
+        unit = {"stage": stage, "number": number, "holder": lease.holder}
+        self._run("extend", job_id, lease=self.lease_ms, **unit)
+
+    def feed(self, lease: Lease, first: int, through: int, ahead: int) -> Lease | None:
+        """Queue the units that this one has made ready. If `ahead` wait, lease one to run now."""
+        number = self._run_as_holder("feed", lease, first=first, through=through, ahead=ahead)
+        return number and self.claim(lease.unit._replace(number=int(number)), by_message=False)
+
+    def complete_plan(
+        self,
+        lease: Lease,
+        started: datetime,
+        stages: Sequence[Stage],
+        reading: int = 0,
+        streams: Iterable[range] = (),
+    ) -> bool:
+        """`stages[reading]` reads the corpus. In each of `streams`, the last unit feeds all."""
+        place = reading + 1
+        fields = {
+            "stages": json.dumps([stage.model_dump() for stage in (lease.stage, *stages)]),
+            "planned": str(started),
+            "reading": place,
+        }
+        skips = {f"skip:{place}:{numbers[0]}": numbers[-1] for numbers in streams}
+        return self._complete(lease, fields=fields, skips=skips)
+
+    def complete_step(
+        self,
+        lease: Lease,
+        *,
+        done: int = 1,
+        reused: bool = False,
+        records: Records | None = None,
+        failure: str | None = None,
+        max_errors: int | None = None,
+    ) -> bool:
+        """A unit that read a shard gives its `records`. Too many failed ones fail the job."""
+        account = {"records": records.model_dump()} if records else {}
+        return self._complete(
+            lease, done=done, reused=reused, failure=failure, max_errors=max_errors, **account
+        )
+
+    def complete_job(self, lease: Lease, started: datetime, summary: Summary) -> bool:
+        fields = {"planned": str(started), "summary": summary.model_dump_json()}
+        return self._complete(lease, fields=fields)
+
+    def call_team(self, lease: Lease, epoch: str, size: int) -> int | None:
+        """How many have joined, or None if another unit is calling."""
+        joined: int | None = self._run_as_holder(
+            "call", lease, epoch=epoch, size=size, lease=self.lease_ms
+        )
+        return joined
+
+    def join_team(self, job_id: str, epoch: str) -> tuple[int, int] | None:
+        """This member's rank, and the team's size."""
+        place: tuple[int, int] | None = self._run("join", job_id, epoch=epoch, lease=self.lease_ms)
+        return place
+
+    def postpone(self, lease: Lease, fault: str | None = None) -> bool:
+        """Have the unit run again later. Not if faults have gone on for too long."""
+        patience, pause = round(self.retry_seconds * 1000), self.lease_ms // 2
+        text = fault and printable(fault)
+        return bool(
+            self._run_as_holder("postpone", lease, fault=text, patience=patience, pause=pause)
+        )
+
+    def forgive(self, lease: Lease) -> None:
+        self._run_as_holder("forgive", lease)
+
+    def is_heartbeat_due(self, job_id: str) -> bool:
+        return bool(self._run("sign", job_id, every=self.lease_ms // 10))
+
+    def fail(self, lease: Lease, error: ShardmillError) -> bool:
+        """Fail the unit, and with it the job."""
+        refused = isinstance(error, UsageError)
+        return bool(
+            self._run_as_holder("fail", lease, error=printable(str(error)), refused=refused)
+        )
+
+    def notify(self, job_id: str, text: str) -> None:
+        self._run("notify", job_id, text=printable(text))
+
+    def sweep(self, worker: str, slots: Mapping[str, int]) -> None:
+        """Announce a worker's slots and memory. Re-send lost units, unless another just did."""
+        fields = [f"{queue} {count} {worker}" for queue, count in slots.items()]
+        every = SWEEP_SECONDS * 1000
+        for job_id in self._run("hear", "", fields=fields, every=every, silence=SILENCE_SECONDS):
+            self._run("sweep", job_id, grace=self.lease_ms // 2)
+
+    @property
+    def lease_ms(self) -> int:
+        return round(self.lease_seconds * 1000)
+
+    def _complete(self, lease: Lease, **arguments: object) -> bool:
+        defaults = {"done": 1, "fields": {}, "skips": {}}
+        return bool(self._run_as_holder("complete", lease, **defaults | arguments))
+
+    def _run_as_holder(self, script: str, held: Lease, /, **arguments: object) -> Any:
+        job_id, stage, number = held.unit
+        arguments |= {"stage": stage, "number": number, "holder": held.holder}
+        deadline = time.monotonic() + _OUTAGE_LEASES * self.lease_seconds
+        while True:
+            try:
+                return self._run(script, job_id, **arguments)
+            except BrokerError:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.2)
+
+    def _run(self, script: str, job_id: str, /, **arguments: object) -> Any:
+        return self.link.run(f"ledger/{script}", job_id, **arguments)

@@ -1,0 +1,105 @@
+"""Several slots that work on one unit, and exchange messages through a Redis stream each.
+
+A team has an epoch. When it loses a member, the others leave, and its leader calls a new one. Only
+one leader calls at a time, so two teams never each hold half of the slots. See `ledger/lua/call.lua`.
+"""
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property, partial
+from typing import Any
+
+from shardmill.broker.errors import BrokerError, JobFailed, ShardmillError
+from shardmill.broker.ledger.ledger import Ledger
+from shardmill.broker.queues import KEY_PREFIX
+
+_WAIT_MS = 250
+_SPIN_SECONDS = 0.005
+
+
+class TeamLost(ShardmillError):
+    """A member has gone, or the job has ended."""
+
+
+class SlotsTaken(ShardmillError):
+    """The slots are in use, or another unit is calling a team. This one must not hold its own."""
+
+
+class Member:
+    def __init__(self, ledger: Ledger, job_id: str, epoch: str, rank: int, size: int) -> None:
+        self.rank, self.size = rank, size
+        self._ledger, self._job_id, self._epoch = ledger, job_id, epoch
+        self._redis = ledger.address.connect(as_text=False)
+        self._streams = [f"{KEY_PREFIX}job:{job_id}:team:{epoch}:{n}".encode() for n in range(size)]
+        self._round = 0
+
+    def exchange(self, message: bytes | memoryview) -> list[bytes]:
+        """This runs a thousand times, so it goes without redis-py's client."""
+        own, before = self._streams[self.rank], b"%d-1" % self._round
+        self._round += 1
+        messages = {own: bytes(message)}
+        # Nobody can be more than one round behind. A team that has ended has no streams.
+        commands = [
+            ("XADD", own, "NOMKSTREAM", "MAXLEN", 2, b"%d-1" % self._round, "m", messages[own])
+        ]
+        with self._ledger.address.translating_errors():
+            while missing := [stream for stream in self._streams if stream not in messages]:
+                read = (
+                    "XREAD",
+                    "COUNT",
+                    1,
+                    "BLOCK",
+                    _WAIT_MS,
+                    "STREAMS",
+                    *missing,
+                    *[before] * len(missing),
+                )
+                self._connection.send_packed_command(
+                    self._connection.pack_commands([*commands, read])
+                )
+                *_, found = (self._reply() for _ in range(len(commands) + 1))
+                messages |= {stream: entries[0][1][1] for stream, entries in found or ()}
+                commands = []
+                if not found:
+                    self.check()
+        return [messages[stream] for stream in self._streams]
+
+    def _reply(self) -> Any:
+        """A core that has gone to sleep takes longer to wake than most replies take to come."""
+        patience = time.perf_counter() + _SPIN_SECONDS
+        while not self._connection.can_read(0) and time.perf_counter() < patience:
+            os.sched_yield()
+        return self._connection.read_response()
+
+    @cached_property
+    def _connection(self) -> Any:
+        return self._redis.connection_pool.get_connection()
+
+    def beat(self, error: str | None = None) -> Any:
+        """Say that this member lives, or why it does not."""
+        return _beat(self._job_id, self._epoch, self.rank, self._ledger, error)
+
+    @property
+    def stand_in(self) -> Callable[[Ledger], object]:
+        """`beat`, for another process to call with its own ledger."""
+        return partial(_beat, self._job_id, self._epoch, self.rank)
+
+    def check(self) -> None:
+        match self.beat():
+            case str(error):
+                raise JobFailed(error)
+            case None:
+                raise TeamLost("The merge has lost a worker.")
+
+    def leave(self) -> None:
+        self._redis.close()
+        if self.rank == 0:
+            with suppress(BrokerError):  # The next call disbands it too.
+                self._ledger.link.run("ledger/disband", self._job_id, epoch=self._epoch)
+
+
+def _beat(job_id: str, epoch: str, rank: int, ledger: Ledger, error: str | None = None) -> Any:
+    member = {"epoch": epoch, "rank": rank}
+    return ledger.link.run("ledger/beat", job_id, error=error, lease=ledger.lease_ms, **member)

@@ -1,8 +1,0 @@
--- Tell a question's asker something before the answer is ready.
-
-local mailbox = redis.call('HGET', key_of(id), 'mailbox')
-if mailbox then
-  redis.call('RPUSH', mailbox, id .. ' ' .. text)
-  redis.call('PEXPIRE', mailbox, KEEP)
-end
-return true

@@ -1,0 +1,40 @@
+"""What all units of a job share."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from shardmill.broker.folder_names import INDEX, work_file
+from shardmill.broker.messages import Stage
+from shardmill.tasks.corpus.reading import Corpus
+from shardmill.tasks.output.folder import OutputFolder
+from shardmill.tasks.output.manifest import Index, Plan, Receipt
+
+
+@dataclass
+class JobContext:
+    """What all units of a job share. A process keeps it from one unit to the next."""
+
+    plan: Plan
+    folder: OutputFolder
+    corpus: Corpus
+    #: Shared by the copies that each unit makes, with its own `folder`.
+    _index: list[Index] = field(default_factory=list)
+
+    @property
+    def index(self) -> Index:
+        if not self._index:
+            empty = Index(lines_before={}, bad_files={})
+            self._index.append(self.folder.load(INDEX, Index) if self.plan.surveyed else empty)
+        return self._index[0]
+
+    def receipt(self, stage: str, number: int) -> Receipt | None:
+        """That of a unit which an earlier attempt has done."""
+        if not self.folder.has(name := work_file(stage, number, "done")):
+            return None
+        receipt = self.folder.load(name, Receipt)
+        self.folder.check_owner()  # Else it may be another job's.
+        return receipt
+
+    def receipts_of(self, stage: Stage) -> Iterator[Receipt]:
+        for number in range(stage.units):
+            yield self.folder.load(work_file(stage.name, number, "done"), Receipt)

@@ -1,0 +1,165 @@
+"""Call a job's function on batches of records, so that each record succeeds or fails alone.
+
+A record may also take its worker with it: by a crash, a hang, or all the memory. A batch at which
+two workers were lost is tried out record by record, and a record at which two more were lost is
+failed. The others then run as a batch again, so a loss that no record caused changes no result.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from shardmill.broker.errors import ShardmillError
+from shardmill.broker.specs import RecordSpec
+from shardmill.broker.wording import printable
+from shardmill.tasks.api.checkpoints import checkpoint
+from shardmill.tasks.api.observer import Trail
+from shardmill.tasks.api.watchdog import watchdog
+from shardmill.tasks.corpus.records import (
+    MAX_DEPTH,
+    MISSING,
+    Failure,
+    Record,
+    field_of,
+    is_too_deep,
+)
+from shardmill.tasks.output.parts import DoesNotFit, Part
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+#: A record's row without its id, or else why it has none.
+Outcome = dict[str, Any] | Exception
+#: Gives each record's outcome. It may also raise for a record that it cannot take.
+Function = Callable[[Sequence[Record]], Sequence[Outcome]]
+
+_STRIKES = 2
+_DEADLY = (
+    "It ended its worker's process twice, even alone: by a crash, by taking all memory, or by "
+    "making no progress for SHARDMILL_STALL_SECONDS. The worker's log says which."
+)
+_TOO_LARGE = "It does not fit into the worker's memory, even alone."
+
+
+class Batch(NamedTuple):
+    """The most that a function is given at once."""
+
+    records: int = 1024
+    size: int = 1 << 19
+
+
+def write_rows(
+    results: Iterable[tuple[Record, dict[str, Any]] | Failure],
+    part: Part,
+    id_of: Callable[[Record], Any],
+) -> Iterator[Failure]:
+    """Write a row for each record, in order. Yield the failures, in order too."""
+    assert isinstance(part.spec, RecordSpec)
+    for outcome in results:
+        if isinstance(outcome, Failure):
+            yield outcome
+            continue
+        record, result = outcome
+        copied = {"id": id_of(record), **_kept(record, part.spec)} if part.has_ids else {}
+        try:
+            _check_depth(copied)
+            part.add(copied, result)
+        except DoesNotFit as error:
+            yield Failure(record.file, record.line, str(error), record.fields)
+
+
+def outcomes(
+    items: Iterable[Record | Failure],
+    function: Callable[[Sequence[Record]], Sequence[Result | Exception]],
+    most: Batch = Batch(),  # noqa: B008
+    trail: Trail | None = None,
+) -> Iterator[tuple[Record, Result] | Failure]:
+    for number, batch in enumerate(_batches(items, most)):
+        records = [item for item in batch if isinstance(item, Record)]
+        if trail and records:
+            results = iter(_traced(function, records, trail, str(number)))
+        else:
+            results = iter(_results(function, records))
+        for item in batch:
+            if isinstance(item, Failure):
+                yield item
+            elif isinstance(result := next(results), Exception):
+                yield Failure(item.file, item.line, _reason_of(result), item.fields)
+            else:
+                yield item, result
+        checkpoint(1)
+
+
+def or_failure(work: Callable[[Item], Result], item: Item) -> Result | Exception:
+    """The result, or else the `ValueError`, so that a record fails without its batch's rerun."""
+    try:
+        return work(item)
+    except ValueError as error:
+        return error
+
+
+def _batches(items: Iterable[Record | Failure], most: Batch) -> Iterator[list[Record | Failure]]:
+    batch: list[Record | Failure] = []
+    size = 0
+    for item in items:
+        batch.append(item)
+        size += item.size if isinstance(item, Record) else most.size // 16
+        if len(batch) == most.records or size >= most.size:
+            yield batch
+            batch, size = [], 0
+    yield batch
+
+
+def _traced(
+    function: Callable[[Sequence[Record]], Sequence[Result | Exception]],
+    records: Sequence[Record],
+    trail: Trail,
+    batch: str,
+) -> Sequence[Result | Exception]:
+    def run(some: Sequence[Record], place: str) -> Sequence[Result | Exception]:
+        with trail.at(place):
+            return _results(function, some)
+
+    losses = trail.losses.get(batch, 0)
+    if losses < _STRIKES:
+        return run(records, batch)
+    places = {f"{batch}.{number}": record for number, record in enumerate(records)}
+    others = {at: record for at, record in places.items() if trail.losses.get(at, 0) < _STRIKES}
+    results = {at: run([record], at)[0] for at, record in others.items()}
+    if losses < 2 * _STRIKES:  # Else they are too much together.
+        results = dict(zip(others, run(list(others.values()), batch), strict=True))
+    return [results.get(at, ValueError(_DEADLY)) for at in places]
+
+
+def _results(
+    function: Callable[[Sequence[Record]], Sequence[Result | Exception]], records: Sequence[Record]
+) -> Sequence[Result | Exception]:
+    """A batch that raises is halved again and again, until the records to blame stand alone."""
+    try:
+        with watchdog().watching():
+            return function(records) if records else []
+    except ShardmillError:
+        raise  # It says more about the job or the storage than about a record.
+    except Exception as error:
+        if len(records) == 1:
+            # A MemoryError's frames would hold on to what took the memory.
+            return [ValueError(_TOO_LARGE) if isinstance(error, MemoryError) else error]
+    middle = len(records) // 2
+    return [*_results(function, records[:middle]), *_results(function, records[middle:])]
+
+
+def _check_depth(copied: dict[str, Any]) -> None:
+    for name, value in copied.items():
+        if is_too_deep(value):
+            raise DoesNotFit(
+                f'Its "{name}" is nested over {MAX_DEPTH} deep, too deeply to be copied.'
+            )
+
+
+def _kept(record: Record, spec: RecordSpec[Any]) -> dict[str, Any]:
+    values = {name: field_of(record.fields, name) for name in spec.keep}
+    return {name: None if value is MISSING else value for name, value in values.items()}
+
+
+def _reason_of(error: Exception) -> str:
+    reason = str(error) if type(error) is ValueError else f"{type(error).__name__}: {error}"
+    return printable(reason)

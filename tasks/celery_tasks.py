@@ -1,0 +1,75 @@
+"""The Celery tasks: run a unit, join a team, answer a question."""
+
+from contextlib import suppress
+from typing import Any
+
+from celery import Celery
+
+from shardmill.broker.app import ANSWER, ASSIST, RUN_UNIT
+from shardmill.broker.errors import BrokerError, ShardmillError
+from shardmill.broker.ledger.ledger import Ledger
+from shardmill.broker.ledger.team import Member, TeamLost
+from shardmill.broker.messages import UnitId
+from shardmill.broker.rpc.inbox import Inbox
+from shardmill.tasks.api.registry import job_type_of
+from shardmill.tasks.rpc.replies import reply_to_all
+from shardmill.tasks.runtime.attempt import RESUME, Attempt, LeaseLost
+from shardmill.tasks.runtime.dispatch import job_of, work_on
+from shardmill.tasks.runtime.failures import as_failure
+from shardmill.tasks.runtime.heartbeat import heartbeat
+from shardmill.tasks.runtime.turns import TURNS
+from shardmill.tasks.storage.faults import may_pass
+
+_FLOWER_SECONDS = 1
+
+
+def bind(app: Celery, ledger: Ledger) -> None:
+    """Register the tasks."""
+    inbox = Inbox(ledger)
+
+    # Celery logs what a task `throws` without a traceback: the user gets the message.
+    @app.task(name=RUN_UNIT, bind=True, shared=False, lazy=False, throws=(ShardmillError,))
+    def run_unit(task: Any, job: str, stage: int, number: int) -> str:
+        if not (lease := ledger.claim(UnitId(job, stage, number))):
+            return "not needed"
+        attempt, uuid, hostname = Attempt(ledger, lease), task.request.id, task.request.hostname
+
+        def show_in_flower() -> None:
+            with suppress(Exception), app.events.default_dispatcher(hostname) as events:
+                events.send("task-progress", uuid=uuid, result=attempt.describe())
+
+        with heartbeat(show_in_flower, _FLOWER_SECONDS):
+            return attempt.run(_work_in_turn)
+
+    @app.task(name=ASSIST, shared=False, lazy=False)
+    def assist(job: str, epoch: str) -> str:
+        if not (place := ledger.join_team(job, epoch)):
+            return "not needed"
+        member = Member(ledger, job, epoch, *place)
+        try:
+            with heartbeat(member.beat, stand_in=member.stand_in):
+                opened = job_of(ledger, job)
+                job_type_of(opened.plan.parsed_spec).assist(opened, member)
+        except (TeamLost, BrokerError, LeaseLost):
+            return "left"
+        except Exception as error:
+            if may_pass(error):  # The leader will miss this member, and call a new team.
+                ledger.notify(job, str(as_failure(error, "A worker of the merge")))
+                return "left"
+            member.beat(str(as_failure(error, "A worker of the merge", RESUME)))
+            return "failed"
+        finally:
+            member.leave()
+        return "done"
+
+    @app.task(name=ANSWER, shared=False, lazy=False)
+    def answer(question: str) -> str:
+        with TURNS.taken(0):
+            if not (requests := inbox.take(question)):
+                return "not needed"
+            return "done" if reply_to_all(inbox, requests) else "failed"
+
+
+def _work_in_turn(attempt: Attempt) -> None:
+    with TURNS.taken(0):
+        work_on(attempt)

@@ -1,0 +1,86 @@
+"""What the jobs on spaCy share: fix the model when the job is planned, and load that very one."""
+
+import sys
+from collections.abc import Collection
+from hashlib import sha256
+from importlib import import_module
+from importlib.metadata import distributions
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from packaging.requirements import Requirement
+
+from shardmill.broker.errors import JobFailed, UsageError
+from shardmill.broker.specs import WithFilters, WithModel
+from shardmill.tasks.api.job_type import Preparation
+from shardmill.tasks.jobs.annotate.components import select
+from shardmill.tasks.jobs.annotate.resolve import Model, find_model
+
+if TYPE_CHECKING:
+    from shardmill.tasks.jobs.annotate.pipeline import Pipeline
+
+
+def prepare_model(model: Model, needs: Collection[str], patterns: bytes = b"") -> Preparation:
+    _check_requirements(model)
+    language = model.meta["lang"]
+    digests = {"model": model.digest}
+    if patterns:
+        digests["file of patterns"] = sha256(patterns).hexdigest()
+    components = list(select(model, needs).run)
+    settings = {"model": model.name, "language": language, "components": components}
+    description = f"Model: {model.name}, for the language {language}."
+    return Preparation(digests, settings, patterns, description)
+
+
+def _check_requirements(model: Model) -> None:
+    """A fetched model comes without the packages that it needs, such as a word segmenter."""
+    for requirement in map(Requirement, model.meta.get("requirements") or ()):
+        is_needed = requirement.marker is None or requirement.marker.evaluate()
+        if is_needed and not any(distributions(name=requirement.name)):
+            raise UsageError(
+                f"The model {model.name} needs the package {requirement.name}. "
+                f"On the workers, run: pip install '{requirement}'"
+            )
+
+
+def load_pipeline(spec: WithModel, needs: Collection[str], preparation: Preparation) -> "Pipeline":
+    preload()
+    from shardmill.tasks.jobs.annotate.pipeline import pipeline_of
+
+    model = find_model(spec.model, lambda text: None)
+    if model.digest != preparation.digests["model"]:
+        raise JobFailed(
+            f"A worker's {spec.model} differs from the one that the job was planned with. "
+            "Give all workers the same, or start the job anew with --overwrite."
+        )
+    return pipeline_of(model, model.digest, select(model, needs), preparation.content)
+
+
+def needs_of_filters(spec: WithFilters) -> set[str]:
+    return {"pos"} if spec.pos or spec.drop_pos else set()
+
+
+def check_labels(labels: Collection[str], model: Model, own: Collection[str] = ()) -> None:
+    known = {*own}
+    for component in select(model, ["entities"]).run:
+        known.update(model.meta["labels"].get(component, ()))
+    if unknown := [label for label in labels if label not in known]:
+        raise UsageError(
+            f"The model {model.name} has no label {unknown[0]}. "
+            f"Its labels: {', '.join(sorted(known))}."
+        )
+
+
+def preload() -> None:
+    """spaCy's thinc would import torch if it saw it, which takes seconds and 200 MB."""
+    if "thinc" not in sys.modules and "torch" not in sys.modules and not _has_torch_plugin():
+        sys.modules["torch"] = None  # type: ignore[assignment]
+        try:
+            import_module("thinc.api")
+        finally:
+            del sys.modules["torch"]
+    import_module("shardmill.tasks.jobs.annotate.pipeline")
+
+
+def _has_torch_plugin() -> bool:
+    return any(map(find_spec, ("spacy_transformers", "spacy_curated_transformers")))

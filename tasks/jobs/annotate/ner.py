@@ -1,0 +1,71 @@
+"""ner as a record job."""
+
+import json
+from functools import partial
+from typing import Any
+
+from shardmill.broker.errors import UsageError
+from shardmill.broker.specs import Ner
+from shardmill.tasks.api.job_type import Notify, Preparation
+from shardmill.tasks.api.record_job import RecordJobType
+from shardmill.tasks.api.runner import Function
+from shardmill.tasks.jobs.annotate import loading
+from shardmill.tasks.jobs.annotate.job_type import SpacyJobType
+from shardmill.tasks.jobs.annotate.resolve import find_model
+from shardmill.tasks.jobs.annotate.tokens import entities_of
+from shardmill.tasks.storage.filesystems import read_text
+
+_NEEDED_FOR = {
+    **{attribute: attribute.lower() for attribute in ("POS", "TAG", "MORPH", "LEMMA", "DEP")},
+    **dict.fromkeys(("IS_SENT_START", "SENT_START"), "sentences"),
+}
+
+
+class NerJob(SpacyJobType[Ner], RecordJobType[Ner]):
+    pace = 120e3
+
+    def resolve(self, spec: Ner, notify: Notify) -> Preparation:
+        patterns = _read_patterns(spec.patterns) if spec.patterns else []
+        model = find_model(spec.model, notify)
+        loading.check_labels(spec.labels, model, own={each["label"] for each in patterns})
+        stored = json.dumps(patterns).encode() if patterns else b""
+        return loading.prepare_model(model, _needs(patterns), stored)
+
+    def load(self, spec: Ner, preparation: Preparation) -> Function:
+        pipeline = loading.load_pipeline(
+            spec, _needs(json.loads(preparation.content or "[]")), preparation
+        )
+        extract = partial(entities_of, labels=spec.labels)
+        return lambda records: [
+            {"entities": [entity for piece in pieces for entity in piece]}
+            for pieces in pipeline.map([record.text for record in records], extract)
+        ]
+
+
+def _needs(patterns: list[dict[str, Any]]) -> set[str]:
+    tokens = (token for each in patterns for token in each["pattern"] if isinstance(token, dict))
+    attributes = {name.upper() for token in tokens for name in token}
+    return {"entities", *(_NEEDED_FOR[name] for name in attributes & _NEEDED_FOR.keys())}
+
+
+def _read_patterns(url: str) -> list[dict[str, Any]]:
+    patterns = []
+    for number, line in enumerate(read_text(url, "--patterns").split("\n"), 1):
+        try:
+            pattern: Any = json.loads(line)
+        except ValueError:
+            pattern = {}
+        match pattern:
+            case {"label": str(label), "pattern": str(what) | list(what)} if label and what:
+                patterns.append(pattern)
+            case _ if line.strip():
+                raise UsageError(
+                    f"{url}, line {number}, is no pattern. Write one a line, such as: "
+                    '{"label": "ORG", "pattern": "Shardmill"}'
+                )
+    if not patterns:
+        raise UsageError(f"{url} holds no pattern. Add some, or leave out --patterns.")
+    return patterns
+
+
+JOB_TYPE = NerJob()

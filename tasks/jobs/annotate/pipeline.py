@@ -1,0 +1,115 @@
+"""Run a spaCy model over texts of any length, in flat memory."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
+from functools import lru_cache
+from typing import Any, TypeVar
+
+import spacy
+from spacy.pipeline import AttributeRuler, EntityRecognizer, Lemmatizer
+from spacy.tokens import Doc
+
+from shardmill.broker.errors import UsageError
+from shardmill.tasks.api.checkpoints import checkpoint
+from shardmill.tasks.jobs.annotate.components import Selection
+from shardmill.tasks.jobs.annotate.pieces import pieces_of
+from shardmill.tasks.jobs.annotate.resolve import Model
+from shardmill.tasks.jobs.annotate.speedups import (
+    RememberingRuler,
+    look_lemmas_up_in_sets,
+    multiply_with_numpy,
+    recognize_entities,
+)
+from shardmill.tasks.storage.faults import raise_if_passing
+
+Extract = TypeVar("Extract")
+_Piece = tuple[int, int, str]  # Its text's number, its offset there, and its own text.
+
+_BATCH_CHARACTERS = 32_000  # Small enough for the layers' outputs to stay in the cache.
+_WORDS_KEPT = 30_000  # The first words met are the frequent ones. All later ones are forgotten.
+_LEMMAS_KEPT = 50_000
+
+
+class Pipeline:
+    def __init__(self, model: Model, selection: Selection, patterns: bytes = b"") -> None:
+        try:
+            self._nlp = spacy.load(model.package or model.folder, exclude=list(selection.exclude))
+        except (OSError, ValueError, ImportError) as error:
+            raise_if_passing(error)
+            raise UsageError(f"spaCy cannot load {model.name} ({_gist(error)}).") from error
+        if selection.add_sentencizer:
+            self._nlp.add_pipe("sentencizer")
+        if patterns:
+            self._add_names(json.loads(patterns))
+        multiply_with_numpy(self._nlp)
+        look_lemmas_up_in_sets(self._nlp)
+        self._components: list[Any] = [
+            RememberingRuler(component) if type(component) is AttributeRuler else component
+            for _, component in self._nlp.pipeline
+        ]
+
+    def map(
+        self, texts: Sequence[str], extract: Callable[[Doc, int], Extract]
+    ) -> list[list[Extract]]:
+        """By text, what `extract` takes from each piece at its offset. It may keep no Doc."""
+        extracts: list[list[Extract]] = [[] for _ in texts]
+        pieces = ((n, *piece) for n, text in enumerate(texts) for piece in pieces_of(text))
+        done, total = 0, sum(map(len, texts)) + 1
+        for batch in _batches(pieces):
+            checkpoint(done / total)
+            done += sum(len(text) for _, _, text in batch)
+            is_full = len(self._nlp.vocab) > _WORDS_KEPT
+            with self._nlp.memory_zone() if is_full else nullcontext():
+                docs = self._annotated([self._nlp.make_doc(text) for _, _, text in batch])
+                for (number, offset, _), doc in zip(batch, docs, strict=True):
+                    extracts[number].append(extract(doc, offset))
+        return extracts
+
+    def _annotated(self, docs: list[Doc]) -> list[Doc]:
+        for component in self._components:
+            if type(component) is EntityRecognizer and component.cfg["beam_width"] == 1:
+                recognize_entities(component, docs)
+            elif hasattr(component, "pipe"):
+                # A parser works on a quarter of its batch at a time.
+                docs = list(component.pipe(docs, batch_size=4 * len(docs)))
+            else:
+                docs = list(map(component, docs))
+            if isinstance(component, Lemmatizer) and len(component.cache) > _LEMMAS_KEPT:
+                component.cache.clear()
+        return docs
+
+    def _add_names(self, patterns: list[Any]) -> None:
+        """They come last, so they win where the model found something else."""
+        config = {"overwrite_ents": True, "validate": True}
+        ruler: Any = self._nlp.add_pipe("entity_ruler", "own_names", config=config)
+        try:
+            with self._nlp.select_pipes(enable=[]):  # Splitting names into tokens takes no model.
+                ruler.add_patterns(patterns)
+            self._nlp("A trial.")  # Some mistakes show only when a pattern is used.
+        except (ValueError, AttributeError, re.error) as error:
+            raise UsageError(f"spaCy refuses one of the --patterns ({_gist(error)}).") from error
+
+
+@lru_cache(maxsize=2)
+def pipeline_of(model: Model, digest: str, selection: Selection, patterns: bytes) -> Pipeline:
+    """A model loads once per process. The digest tells a folder's contents apart."""
+    return Pipeline(model, selection, patterns)
+
+
+def _batches(pieces: Iterable[_Piece]) -> Iterator[list[_Piece]]:
+    batch: list[_Piece] = []
+    size = 0
+    for piece in pieces:
+        if batch and size + len(piece[2]) > _BATCH_CHARACTERS:
+            yield batch
+            batch, size = [], 0
+        batch.append(piece)
+        size += len(piece[2])
+    if batch:
+        yield batch
+
+
+def _gist(error: Exception) -> str:
+    return " ".join(str(error).split())[:300]

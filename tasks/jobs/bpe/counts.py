@@ -1,0 +1,47 @@
+"""The work file that carries word counts from one stage to the next.
+
+It is a ZIP archive, for its index and its checksums: a reducer reads only its own partition, and
+never hands a damaged file to a kernel. A member is named `PARTITION/N`, and holds three arrays.
+"""
+
+from collections.abc import Iterator
+from typing import BinaryIO, Self
+from zipfile import BadZipFile, ZipFile
+
+import numpy as np
+
+from shardmill.broker.errors import JobFailed
+from shardmill.tasks.jobs.bpe.kernels.words import Words
+
+
+class CountsWriter:
+    def __init__(self, file: BinaryIO) -> None:
+        self._archive = ZipFile(file, "w")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._archive.close()
+
+    def write(self, partition: int, words: Words) -> None:
+        name = f"{partition}/{len(self._archive.filelist)}"
+        with self._archive.open(name, "w", force_zip64=True) as member:
+            np.save(member, words.text)
+            for numbers in (words.lengths, words.counts):
+                np.save(member, numbers.astype(np.min_scalar_type(numbers.max(initial=0))))
+
+
+def read_counts(file: BinaryIO, partition: int) -> Iterator[Words]:
+    try:
+        with ZipFile(file) as archive:
+            for name in archive.namelist():
+                if name.startswith(f"{partition}/"):
+                    with archive.open(name) as member:
+                        text, lengths, counts = (np.lib.format.read_array(member) for _ in range(3))
+                    yield Words(text, lengths.astype(np.int64), counts.astype(np.int64))
+    except (BadZipFile, ValueError) as error:
+        raise JobFailed(
+            f"A file of counts in the output's _work folder is damaged ({error}). "
+            "Start the job anew with --overwrite."
+        ) from error

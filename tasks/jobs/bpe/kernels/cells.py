@@ -1,0 +1,72 @@
+"""Lay words out in one array, a cell for each symbol, with a GAP between words.
+
+Words of equal count lie together, and each such run starts a new block. So the count that a cell
+stands for is `weights[cell // BLOCK]`, a table small enough to stay in the cache:
+
+    symbols   · l o w · n e w · · · · · t h e · · · · · · · · ·      · is GAP
+    weights   [          2            ] [          7          ]
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from shardmill.tasks.jobs.bpe.alphabets import Alphabet, Characters
+from shardmill.tasks.jobs.bpe.kernels.characters import code_point_at
+from shardmill.tasks.jobs.bpe.kernels.jit import I64, U32, Symbols, byte_at, kernel_on_symbols
+from shardmill.tasks.jobs.bpe.kernels.words import Words
+
+GAP = 0
+BLOCK_BITS = 6
+_BLOCK = 1 << BLOCK_BITS
+
+
+class Cells(NamedTuple):
+    symbols: Symbols
+    weights: I64
+
+
+def cells_needed(words: Words) -> int:
+    """At most this many: the symbols, an end symbol and a gap a word, and a block for each run."""
+    runs = np.count_nonzero(np.diff(words.counts)) + 1
+    return len(words.text) + 2 * len(words.lengths) + (int(runs) + 1) * _BLOCK
+
+
+def lay_out(partitions: Iterable[Words], capacity: int, alphabet: Alphabet, merges: int) -> Cells:
+    """`capacity` is the sum of the partitions' `cells_needed`. Only one is in memory at a time."""
+    width = np.uint16 if alphabet.last_symbol + merges < 2**16 else np.uint32
+    cells = Cells(np.zeros(capacity, width), np.zeros(capacity // _BLOCK + 1, np.int64))
+    symbol_of_byte = np.array(alphabet.SYMBOL_OF_BYTE, np.uint32)
+    end_symbol = Characters.END if isinstance(alphabet, Characters) else 0
+    used = 1
+    for words in partitions:
+        used = _append(cells, used, words, symbol_of_byte, end_symbol)
+    return Cells(cells.symbols[:used], cells.weights)
+
+
+@kernel_on_symbols
+def _append(cells: Cells, cell: int, words: Words, symbol_of_byte: U32, end_symbol: int) -> int:
+    """With an `end_symbol`, the symbols are characters. Without, they are bytes."""
+    symbols, weights = cells
+    at, weight = 0, 0
+    for word in range(len(words.lengths)):
+        if words.counts[word] != weight:
+            weight = words.counts[word]
+            cell += -cell % _BLOCK
+        first_block, end = cell >> BLOCK_BITS, at + words.lengths[word]
+        while at < end:
+            if end_symbol:
+                code, at = code_point_at(words.text, at)
+                symbols[cell] = code + 1
+            else:
+                symbols[cell] = symbol_of_byte[byte_at(words.text, at)]
+                at += 1
+            cell += 1
+        if end_symbol:
+            symbols[cell] = end_symbol
+            cell += 1
+        for block in range(first_block, (cell >> BLOCK_BITS) + 1):
+            weights[block] = weight
+        cell += 1
+    return cell

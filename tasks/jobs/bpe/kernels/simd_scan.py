@@ -1,0 +1,85 @@
+"""Find the pre-tokens of 64 bytes at a glance, with a bit for each byte and no branch.
+
+Nearly every start of a pre-token follows from the classes of the characters around it:
+
+    text       I t   r a i n s ,   s h e ' s   w e t
+    letters    1 1 . 1 1 1 1 1 . . 1 1 1 . 1 . 1 1 1
+    starts     . . 1 . . . . . 1 1 . . . ?              the quote is a doubt
+
+Shifted left, a mask tells of the byte before, and shifted right of the one after. What needs more
+than that is a doubt. The glance ends there, and the scanner that takes one at a time goes on.
+"""
+
+from shardmill.tasks.jobs.bpe.kernels.characters import BREAK_BYTE, LETTER, OTHER, class_at
+from shardmill.tasks.jobs.bpe.kernels.jit import (
+    Text,
+    bytes_within,
+    helper,
+    highest_bit,
+    lowest_bit_in,
+)
+
+WIDTH = 64
+
+_EDGE = -1 << WIDTH - 4  # A character that starts here may end outside.
+_A, _Z, _CAPITAL_A, _CAPITAL_Z, _ZERO, _NINE, _TAB, _LF, _CR, _BLANK, _QUOTE = b"azAZ09\t\n\r '"
+
+
+@helper
+def _bytes_like(text: Text, at: int, byte: int) -> int:
+    return bytes_within(text, at, byte, byte)
+
+
+@helper
+def _classes(text: Text, classes: Text, at: int) -> tuple[int, int, int, int]:
+    """Letters, digits, spaces and doubts. Digits and spaces that are not ASCII are doubts."""
+    letters = bytes_within(text, at, _A, _Z) | bytes_within(text, at, _CAPITAL_A, _CAPITAL_Z)
+    doubts = _bytes_like(text, at, BREAK_BYTE) | _EDGE
+    leads = bytes_within(text, at, 0xC0, 0xF7) & ~_EDGE
+    while leads:
+        place, leads = lowest_bit_in(leads, -1), leads & leads - 1
+        kind, after = class_at(text, classes, at + place)
+        its_bytes = (1 << after - at) - (1 << place)
+        letters |= its_bytes * (kind == LETTER)
+        doubts |= its_bytes * ((kind != LETTER) & (kind != OTHER))
+    doubts |= _bytes_like(text, at, _QUOTE) & letters >> 1  # Perhaps a contraction.
+    spaces = bytes_within(text, at, _TAB, _CR) | _bytes_like(text, at, _BLANK)
+    return letters, bytes_within(text, at, _ZERO, _NINE), spaces, doubts
+
+
+@helper
+def _firsts(run: int) -> int:
+    return run & ~(run << 1)
+
+
+@helper
+def _sure(starts: int, spaces: int, doubts: int) -> int:
+    """Without the first, and without those in spaces before a doubt, which could change them."""
+    last = highest_bit(~spaces & (doubts & -doubts) - 1)
+    return starts & (1 << last + 1) - 1 & ~1
+
+
+@helper
+def gpt2_starts(text: Text, classes: Text, at: int) -> int:
+    """Those that surely follow the one that is `at`."""
+    letters, digits, spaces, doubts = _classes(text, classes, at)
+    starts = _firsts(letters) | _firsts(digits) | _firsts(~(letters | digits | spaces))
+    starts &= ~(_bytes_like(text, at, _BLANK) << 1)  # A blank leads what follows it.
+    return _sure(starts | _firsts(spaces) | spaces & ~(spaces >> 1), spaces, doubts)
+
+
+@helper
+def gpt4_starts(text: Text, classes: Text, at: int, splits_digits: bool) -> int:
+    letters, digits, spaces, doubts = _classes(text, classes, at)
+    line_ends = _bytes_like(text, at, _LF) | _bytes_like(text, at, _CR)
+    signs, gaps = ~(letters | digits | spaces), spaces & ~line_ends
+    doubts |= line_ends & gaps << 1
+    starts = _firsts(signs) & ~(_bytes_like(text, at, _BLANK) << 1)
+    # Such a sign leads the letters after it. The sum carries its bit past its further bytes.
+    led = (starts << 1) + bytes_within(text, at, 0x80, 0xBF) | gaps << 1
+    starts |= _firsts(letters) & ~led
+    starts |= _firsts(line_ends) & ~(signs << 1) | _firsts(gaps) | gaps & ~(gaps >> 1)
+    if splits_digits:
+        return _sure(starts | digits, spaces, doubts)
+    fourths = digits & digits << 1 & digits << 2 & digits << 3
+    return _sure(starts | _firsts(digits), spaces, doubts | fourths)

@@ -1,0 +1,121 @@
+"""generate as a record job."""
+
+import json
+from collections import abc
+from dataclasses import replace
+from datetime import datetime
+from functools import partial
+from hashlib import blake2b
+from secrets import randbits
+from typing import TYPE_CHECKING
+
+from shardmill.broker.errors import UsageError
+from shardmill.broker.specs import Generate
+from shardmill.tasks.api.job_type import Notify, Preparation
+from shardmill.tasks.api.runner import Outcome, or_failure
+from shardmill.tasks.corpus.records import MISSING, Record, field_of
+from shardmill.tasks.jobs.neural.generation.prompts import Prompter, content_of
+from shardmill.tasks.jobs.neural.job_type import NeuralJobType, Rows
+from shardmill.tasks.jobs.neural.models.heads import SEQUENCE_TO_SEQUENCE, Head
+from shardmill.tasks.jobs.neural.models.resolve import ModelFiles
+from shardmill.tasks.output.manifest import Facts
+
+if TYPE_CHECKING:
+    from shardmill.tasks.jobs.neural.models.model import Model
+
+_LONGEST_PROMPT = 4 << 20  # In characters. No model takes as many, and tokenizing them is costly.
+_ANY_LENGTH = 1 << 20  # In tokens, for a model without positions.
+
+
+class GenerateJob(NeuralJobType[Generate]):
+    head = Head(
+        "AutoModelForCausalLM",
+        ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration"),
+        "a language model",
+    )
+    cpu_pace = 200
+    shard_seconds = 300
+
+    def head_of(self, files: ModelFiles) -> Head:
+        return SEQUENCE_TO_SEQUENCE if files.config.get("is_encoder_decoder") else self.head
+
+    def check(self, spec: Generate, files: ModelFiles) -> None:
+        in_a_file = any(files.folder.glob("chat_template.*"))
+        has_template = in_a_file or files.read("tokenizer_config.json").get("chat_template")
+        if spec.system is not None and not has_template:
+            raise UsageError(
+                f"--system needs a chat template, which {spec.model} does not have. "
+                "Put the text into --prompt."
+            )
+
+    def prepare(
+        self, spec: Generate, first_records: abc.Sequence[Record], notify: Notify
+    ) -> Preparation:
+        """A chat template may print the date, so all of a job's prompts get that of its plan."""
+        preparation = super().prepare(spec, first_records, notify)
+        date = datetime.now().astimezone().isoformat(timespec="seconds")
+        return replace(preparation, settings=preparation.settings | {"date": date})
+
+    def rows_under(self, spec: Generate, settings: Facts) -> Rows:
+        date = datetime.fromisoformat(settings["date"]) if "date" in settings else None
+        return partial(self.rows, spec, date=date)
+
+    def rows(
+        self,
+        spec: Generate,
+        model: "Model",
+        records: abc.Sequence[Record],
+        date: datetime | None = None,
+    ) -> list[Outcome]:
+        from shardmill.tasks.jobs.neural.generation import generate
+        from shardmill.tasks.jobs.neural.generation.sampler import Sampler
+        from shardmill.tasks.jobs.neural.generation.sequence import Sequence
+
+        prompter = Prompter(spec, model.reader, date or datetime.now().astimezone())
+        is_decoder = not model.config.is_encoder_decoder
+        limit = (model.positions or _ANY_LENGTH) if is_decoder else model.window
+        longest = limit - is_decoder  # A decoder needs room for one new token.
+
+        def sequence_of(record: Record) -> Sequence:
+            content = content_of(record, spec)
+            if (size := len(str(content))) > _LONGEST_PROMPT:
+                raise ValueError(
+                    f"Its prompt has {size:,} characters, and the limit is {longest:,} tokens."
+                )
+            prompt = prompter.tokens(content)
+            if not 0 < len(prompt) <= longest:
+                too_long = f"has {len(prompt):,} tokens, and the model's limit is {longest:,}"
+                raise ValueError(f"Its prompt {too_long if prompt else 'is empty'}.")
+            max_new_tokens = min(spec.max_new_tokens, limit - (len(prompt) if is_decoder else 1))
+            return Sequence(
+                prompt,
+                max_new_tokens,
+                _seed_of(record, prompt, spec),
+                is_decoder and prompter.continues(content),
+            )
+
+        sequences = [or_failure(sequence_of, record) for record in records]
+        sampler = Sampler(spec, model.ends, model.reader)
+        generate(
+            model, [sequence for sequence in sequences if isinstance(sequence, Sequence)], sampler
+        )
+        return [
+            sequence if isinstance(sequence, Exception) else sampler.row(sequence)
+            for sequence in sequences
+        ]
+
+
+def _seed_of(record: Record, prompt: list[int], spec: Generate) -> int:
+    """A record's seed follows from the job's, its id or else its place, and its prompt.
+
+    So neither shards nor batches matter. A request without a seed gets a fresh one.
+    """
+    if "seed" not in spec.model_fields_set:
+        return randbits(56)
+    own_id = field_of(record.fields, spec.id_field)
+    name = record.place if own_id in (MISSING, None, "") else str(own_id)
+    identity = json.dumps([spec.seed, name, prompt])
+    return int.from_bytes(blake2b(identity.encode(), digest_size=7).digest())
+
+
+JOB_TYPE = GenerateJob()

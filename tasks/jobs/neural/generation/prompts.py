@@ -1,0 +1,124 @@
+"""From a record to the tokens of its prompt."""
+
+import json
+import re
+from contextlib import suppress
+from datetime import datetime
+from typing import Any
+
+from jinja2 import TemplateError
+
+from shardmill.broker.specs import Generate
+from shardmill.broker.specs.neural import PLACEHOLDER
+from shardmill.tasks.corpus.records import MISSING, Record, field_of
+from shardmill.tasks.jobs.neural.text.reader import Reader
+
+Messages = list[dict[str, Any]]
+
+_NO_MESSAGES = 'Its messages must be a list of objects with the texts "role" and "content".'
+_DATE_FORMAT = re.compile(r"""(?='([^'\n]*%[-\w][^'\n]*)'|"([^"\n]*%[-\w][^"\n]*)")""")
+_GUARD = "\U0010fffd"  # For private use, so no model's template has it.
+
+
+def content_of(record: Record, spec: Generate) -> str | Messages:
+    if spec.prompt is not None:
+        return PLACEHOLDER.sub(lambda found: _filled(found, record), spec.prompt)
+    values = ((name, field_of(record.fields, name)) for name in spec.text_fields)
+    name, value = next(each for each in values if each[1] is not MISSING and each[1] is not None)
+    if isinstance(value, str) and name != "messages":
+        return value
+    with suppress(TypeError, ValueError):  # A table's cell holds its messages as JSON.
+        value = json.loads(value)
+    if not isinstance(value, list):
+        raise ValueError(f'The field "{name}" is neither text nor a list of messages.')
+    if not value or not all(map(_is_message, value)):
+        raise ValueError(_NO_MESSAGES)
+    return value
+
+
+def _filled(placeholder: re.Match[str], record: Record) -> str:
+    if placeholder[1]:
+        return f"{{{placeholder[1]}}}"
+    value = field_of(record.fields, placeholder[2])
+    if value is MISSING or value is None:
+        raise ValueError(f'It has no value in the field "{placeholder[2]}", which --prompt needs.')
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _is_message(value: Any) -> bool:
+    return isinstance(value, dict) and all(
+        isinstance(value.get(n), str) for n in ("role", "content")
+    )
+
+
+def _at_date(template: str, date: datetime) -> str:
+    """Return a chat template in which `strftime_now` gives this date.
+
+    transformers lets no function into a template. So a macro looks each format up in a table.
+    """
+    if "strftime_now" not in template:
+        return template
+    formats = (single or double for single, double in _DATE_FORMAT.findall(template))
+    table = json.dumps({each: date.strftime(each) for each in formats})
+    macro = "{%- macro strftime_now(format) -%}{{ TABLE[format] }}{%- endmacro %}\n"
+    return macro.replace("TABLE", table) + template
+
+
+class Prompter:
+    def __init__(self, spec: Generate, reader: Reader, date: datetime) -> None:
+        """`date` is what a chat template takes for now."""
+        self._spec, self._reader, self._tokenizer = spec, reader, reader.tokenizer
+        self._is_chat = bool(self._tokenizer.chat_template) and not spec.raw
+        self._template = (
+            _at_date(self._tokenizer.get_chat_template(), date) if self._is_chat else ""
+        )
+        self._special = reader.special
+        longest_first = sorted(self._special, key=len, reverse=True)
+        self._spelled = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
+
+    def tokens(self, content: str | Messages) -> list[int]:
+        """Unless `raw`, a special token that a record spells stays text: it cannot end its turn."""
+        if self._is_chat:
+            return self._chat(
+                [{"role": "user", "content": content}] if isinstance(content, str) else content
+            )
+        if not isinstance(content, str):
+            why = "--raw leaves out" if self._spec.raw else "this model does not have"
+            raise ValueError(f"Its messages need a chat template, which {why}.")
+        if self._spec.raw:
+            return list(self._tokenizer(content).input_ids)
+        return self._reader.wrap(self._reader.tokens(content).ids.tolist()).ids
+
+    def continues(self, content: str | Messages) -> bool:
+        """Whether a completion goes on from the prompt's last word, and starts no new turn."""
+        return not self._is_chat if isinstance(content, str) else content[-1]["role"] == "assistant"
+
+    def _chat(self, messages: Messages) -> list[int]:
+        if self._spec.system is not None:
+            if messages[0]["role"] == "system":
+                raise ValueError("It has a system message of its own. Leave out --system.")
+            messages = [{"role": "system", "content": self._spec.system}, *messages]
+        guarded = [
+            m | {name: self._guard(m[name]) for name in ("role", "content")} for m in messages
+        ]
+        goes_on = messages[-1]["role"] == "assistant"
+        try:
+            text = self._tokenizer.apply_chat_template(
+                guarded,
+                tokenize=False,
+                add_generation_prompt=not goes_on,
+                continue_final_message=goes_on,
+                chat_template=self._template,
+            )
+        except TemplateError as error:
+            raise ValueError(f"The model's chat template refuses it ({error}).") from None
+        if guarded == messages:
+            return list(self._tokenizer(text, add_special_tokens=False).input_ids)
+        ids: list[int] = []
+        for place, part in enumerate(re.split(f"({self._spelled.pattern})", text)):
+            plain = part.replace(_GUARD, "")
+            ids += [self._special[part]] if place % 2 else self._reader.tokens(plain).ids.tolist()
+        return ids
+
+    def _guard(self, text: str) -> str:
+        return self._spelled.sub(lambda found: _GUARD.join(found[0]), text)

@@ -1,0 +1,27 @@
+"""One completion while it is generated."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import torch
+
+
+@dataclass(eq=False)
+class Sequence:
+    prompt: list[int]
+    #: The most tokens that it may get.
+    max_new_tokens: int
+    seed: int = 0
+    #: It goes on from its prompt's last word, so its text may start with a space.
+    continues: bool = False
+    tokens: list[int] = field(default_factory=list)
+    #: Why it is finished, once it is.
+    end: Literal["stop", "length"] | Exception | None = None
+    noise: torch.Generator | None = None
+
+    @property
+    def longest(self) -> int:
+        return len(self.prompt) + self.max_new_tokens
+
+    def start_over(self) -> None:
+        self.tokens, self.end, self.noise = [], None, None

@@ -1,0 +1,126 @@
+"""What the jobs on transformers share: fix the model when the job is planned, and load that one."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from rich.filesize import decimal
+
+from shardmill.broker.errors import JobFailed, UsageError
+from shardmill.broker.specs import RecordSpec, WithTransformer
+from shardmill.tasks.api.device import current_device
+from shardmill.tasks.api.job_type import Notify, Preparation
+from shardmill.tasks.api.record_job import RecordJobType
+from shardmill.tasks.api.runner import Batch, Function, Outcome
+from shardmill.tasks.corpus.records import Record
+from shardmill.tasks.jobs.neural.models.heads import Head
+from shardmill.tasks.jobs.neural.models.resolve import ModelFiles, find_model
+from shardmill.tasks.output.manifest import Facts
+from shardmill.tasks.storage.faults import storage_errors
+
+if TYPE_CHECKING:
+    from shardmill.tasks.jobs.neural.models.model import Model
+
+NeuralSpec = TypeVar("NeuralSpec", bound=RecordSpec[Any])
+
+Rows = Callable[["Model", Sequence[Record]], list[Outcome]]
+_GPU_SPEEDUP = 32  # Roughly. It only sizes shards.
+
+
+class NeuralJobType(RecordJobType[NeuralSpec]):
+    libraries: Sequence[str] = ("tokenizers", "torch", "transformers")
+    batch = Batch(records=4096, size=4 << 20)  # The more there are to sort, the less is padded.
+
+    head: Head
+    #: On a CPU, in bytes a second; and the seconds of work that it takes to fill its batches.
+    cpu_pace: float
+    shard_seconds = 20
+
+    @abstractmethod
+    def rows(
+        self, spec: NeuralSpec, model: "Model", records: Sequence[Record]
+    ) -> list[Outcome]: ...
+
+    def rows_under(self, spec: NeuralSpec, settings: Facts) -> Rows:
+        """`rows` for one job. Override this to use what its plan has fixed."""
+        return partial(self.rows, spec)
+
+    def check(self, spec: NeuralSpec, files: ModelFiles) -> None:
+        """Refuse options that this model cannot serve."""
+
+    def head_of(self, files: ModelFiles) -> Head:
+        return self.head
+
+    @property
+    def pace(self) -> float:  # type: ignore[override]
+        return self.cpu_pace * (_GPU_SPEEDUP if current_device().kind == "cuda" else 1)
+
+    @property
+    def least_shard(self) -> float:  # type: ignore[override]
+        return self.pace * self.shard_seconds
+
+    def resolve(self, spec: NeuralSpec, notify: Notify) -> Preparation:
+        assert isinstance(spec, WithTransformer)
+        files, device = find_model(spec.model, spec.revision), current_device()
+        head, named = self.head_of(files), files.config.get("architectures") or []
+        if named and not any(name.endswith(head.endings) for name in named):
+            raise UsageError(
+                f"{spec.model} is a {named[0]}, and {spec.job} needs {head.description}."
+            )
+        self.check(spec, files)
+        precision = spec.precision or ("bfloat16" if device.has_bfloat16 else "float32")
+        _fetch_if_it_fits(files, precision, notify)
+        at = f" at {files.revision[:12]}" if files.revision else ""
+        return Preparation(
+            digests={"model": files.digest, "precision": precision},
+            settings={"model": spec.model, "revision": files.revision, "precision": precision},
+            description=f"Model: {spec.model}{at}, in {precision}, on {device.name}.",
+        )
+
+    def load(self, spec: NeuralSpec, preparation: Preparation) -> Function:
+        from shardmill.tasks.jobs.neural.models.model import using_model
+
+        settings = preparation.settings
+        files = find_model(settings["model"], settings["revision"])
+        if files.digest != preparation.digests["model"]:
+            raise JobFailed(
+                f"A worker's {files.name} differs from the one that the job was planned with. "
+                "Give all workers the same, or start the job anew with --overwrite."
+            )
+        size = _fetch_if_it_fits(files, settings["precision"], lambda text: None)
+        key = files, preparation.digests["model"], self.head_of(files), settings["precision"]
+
+        rows = self.rows_under(spec, settings)
+
+        def using() -> AbstractContextManager["Model"]:
+            """Only the cache holds on to a model, so that it can let go."""
+            return using_model(*key, size)
+
+        def function(records: Sequence[Record]) -> list[Outcome]:
+            with ExitStack() as stack:
+                with storage_errors():  # The model may have to be read again.
+                    model = stack.enter_context(using())
+                return rows(model, records)
+
+        with using():
+            return function
+
+    def preload(self) -> None:
+        """Nothing: a device's process is spawned, so it would inherit nothing."""
+
+
+def _fetch_if_it_fits(files: ModelFiles, precision: str, notify: Notify) -> int:
+    """Return its size. That of a large model is known before it is fetched."""
+    device = current_device()
+    if files.size(precision) <= device.model_memory:
+        files.fetch_weights(notify)
+    if (size := files.size(precision)) > device.model_memory:
+        halve = ", --precision bfloat16" * (precision == "float32")
+        raise JobFailed(
+            f"{files.name} takes {decimal(size)} in {precision}, and a worker allows its models "
+            f"{decimal(device.model_memory)}. Choose a smaller model{halve}, or a worker with a "
+            "larger --model-memory."
+        )
+    return size

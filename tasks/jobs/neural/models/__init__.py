@@ -1,0 +1,1 @@
+"""Resolve, load and cache transformers, and run them in batches."""

@@ -1,0 +1,73 @@
+"""Keep a device's models within its memory, and recover when a batch does not fit."""
+
+import logging
+import os
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeVar
+
+from shardmill.tasks.api.device import current_device
+from shardmill.tasks.jobs.neural.models.cache import ModelCache
+
+log = logging.getLogger(__name__)
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_SIGNS_OF_NO_MEMORY = (
+    "out of memory",
+    "can't allocate memory",
+    "bad_alloc",
+    "ALLOC_FAILED",
+    "Invalid buffer size",
+)
+
+
+def if_it_fits(work: Callable[[Item], Result], batch: Item) -> Result | None:
+    """None if memory runs out, although no other model takes any."""
+
+    while True:
+        try:
+            return work(batch)
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error):
+                leave_if_broken()
+                raise
+        if not free_memory():  # Out here, the error no longer holds on to the batch's tensors.
+            return None
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """Only CUDA's allocator has an error of its own."""
+    return isinstance(error, MemoryError) or any(sign in str(error) for sign in _SIGNS_OF_NO_MEMORY)
+
+
+def too_large() -> ValueError:
+    return ValueError("It does not fit into the device's memory, even alone.")
+
+
+@cache
+def loaded_models() -> ModelCache[Any]:
+    return ModelCache(current_device().model_memory)
+
+
+def free_memory() -> bool:
+    """After memory ran out. Return whether another model had to go."""
+    import torch
+
+    has_dropped = loaded_models().drop_unused()
+    if (kind := current_device().kind) != "cpu":
+        getattr(torch, kind).empty_cache()
+    return has_dropped
+
+
+def leave_if_broken() -> None:
+    """After some errors CUDA fails for good. No record must take the blame: start anew."""
+    import torch
+
+    try:
+        if current_device().kind == "cuda":
+            torch.cuda.synchronize()
+    except RuntimeError:
+        log.exception("The GPU no longer works in this process.")
+        os._exit(1)

@@ -1,0 +1,117 @@
+"""Find a transformer's files, on the hub or in a folder. This needs neither it nor torch."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.util import find_spec
+from math import prod
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+
+from shardmill.broker.errors import UsageError
+from shardmill.tasks.api import hub
+from shardmill.tasks.api.job_type import Notify
+from shardmill.tasks.storage.confinement import confine_folder
+from shardmill.tasks.storage.digests import digest_of
+from shardmill.tasks.storage.faults import raise_if_passing
+
+_SMALL_FILES = ["*.json", "*.txt", "*.model", "*.spm", "*.jinja"]
+_WEIGHTS = ["model.safetensors", "model-*.safetensors", "model.safetensors-*"]
+_INDEX = "model.safetensors.index.json"
+_BYTES_OF = {"float32": 4, "bfloat16": 2, "float16": 2}
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    name: str
+    folder: Path
+    #: A hub model's commit.
+    revision: str | None
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        return self.read("config.json")
+
+    def read(self, name: str) -> dict[str, Any]:
+        """One of its JSON files, or nothing."""
+        try:
+            return dict(json.loads((self.folder / name).read_bytes()))
+        except FileNotFoundError:
+            return {}
+        except (ValueError, TypeError) as error:
+            raise UsageError(f"The {name} of {self.name} is damaged ({error}).") from None
+
+    @property
+    def digest(self) -> str:
+        """A folder has no revision, so its contents stand for one."""
+        return self.revision or digest_of(self._matching(_SMALL_FILES + _WEIGHTS))
+
+    def size(self, precision: str) -> int:
+        """Its weights' bytes in memory. An index tells them before the weights are fetched."""
+        if stored := self.read(_INDEX).get("metadata", {}).get("total_size"):
+            stored_as = self.config.get("dtype") or self.config.get("torch_dtype") or "float32"
+            return int(stored // _BYTES_OF.get(stored_as, 4) * _BYTES_OF[precision])
+        return sum(map(_numbers_in, self._matching(_WEIGHTS))) * _BYTES_OF[precision]
+
+    def fetch_weights(self, notify: Notify) -> None:
+        shards = set(self.read(_INDEX).get("weight_map", {}).values()) or {_WEIGHTS[0]}
+        if self.revision and not all((self.folder / name).exists() for name in shards):
+            notify(f"Fetching the model {self.name}. This happens once.")
+            hub.fetch_files(self.name, self.revision, _WEIGHTS)
+        if not self._matching(_WEIGHTS):
+            raise UsageError(
+                f"{self.name} has no weights in safetensors, and other formats can run code when "
+                "they load. Choose another model, or convert it and give its folder."
+            )
+
+    def _matching(self, patterns: list[str]) -> set[Path]:
+        return {path for pattern in patterns for path in self.folder.glob(pattern)}
+
+
+def find_model(name: str, revision: str | None) -> ModelFiles:
+    """Of a hub model, this fetches all but the weights."""
+    if "://" in name:
+        raise UsageError(f"{name} is a URL. Copy the model to a folder that the workers see.")
+    if name.startswith("/"):
+        confine_folder(Path(name))
+    if not name.startswith("/"):
+        files = _on_the_hub(name, revision)
+    elif Path(name, "config.json").is_file():
+        files = ModelFiles(name, Path(name), None)
+    else:
+        raise UsageError(
+            f"There is no {name}/config.json. Give --model a name on the Hugging Face Hub, or a "
+            "model's folder that the workers see."
+        )
+    if "auto_map" in files.config and not _is_built_in(files.config.get("model_type", "?")):
+        raise UsageError(
+            f"{name} needs code of its own, which Shardmill never runs. "
+            "Choose a model whose architecture is part of transformers."
+        )
+    return files
+
+
+def _on_the_hub(name: str, revision: str | None) -> ModelFiles:
+    named = hub.commit_of(name, revision, "config.json")
+    folder = hub.fetch_files(name, named, _SMALL_FILES)
+    commit = hub.commit_with_safetensors(name, named, [*_SMALL_FILES, "pytorch_model*"])
+    if commit != named:
+        folder = hub.fetch_files(name, commit, _SMALL_FILES)
+    return ModelFiles(name, folder, commit)
+
+
+def _is_built_in(model_type: str) -> bool:
+    package = find_spec("transformers")
+    assert package and package.origin
+    return Path(package.origin).with_name("models").joinpath(model_type.replace("-", "_")).is_dir()
+
+
+def _numbers_in(path: Path) -> int:
+    try:
+        with safe_open(path, "numpy") as weights:
+            return sum(prod(weights.get_slice(name).get_shape()) for name in weights.keys())  # noqa: SIM118
+    except SafetensorError as error:
+        raise_if_passing(error)
+        raise UsageError(f"{path} is damaged ({error}). Replace it.") from None

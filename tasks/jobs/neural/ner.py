@@ -1,0 +1,166 @@
+"""Entities from a token classifier. It reads a sentence at a time, as such models are trained."""
+
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardmill.broker.errors import UsageError
+from shardmill.broker.specs import Ner
+from shardmill.tasks.api.runner import Outcome
+from shardmill.tasks.api.sentences import sentences_of
+from shardmill.tasks.corpus.records import Record
+from shardmill.tasks.jobs.neural.job_type import NeuralJobType
+from shardmill.tasks.jobs.neural.models.batches import by_record
+from shardmill.tasks.jobs.neural.models.heads import Head
+from shardmill.tasks.jobs.neural.models.resolve import ModelFiles
+from shardmill.tasks.jobs.neural.text.reader import Tokens
+from shardmill.tasks.jobs.neural.text.windows import windows_of
+
+if TYPE_CHECKING:
+    from shardmill.tasks.jobs.neural.models.model import Model
+
+_WINDOW = 128  # For an overlong sentence. Such models miss many entities in a full window.
+#: What follows the O of O'Brien.
+_JOINED = re.compile(r"(?<=\b[A-Z])['’][A-Z]|(?<=\b[A-Z]['’])[A-Z]")
+_OPENS_NOTHING = set(".,;:!?-–—)]}")
+_JOINING_HYPHEN = re.compile(r"(?<=\S)[-\u2010\u2011](?=\w)")
+_PERSON = {"PER", "PERS", "PERSON"}
+_ARTICLE = re.compile(r"\b(?:[Tt]he|[Aa]n?) \Z")
+
+Labels = NDArray[np.intp]
+
+
+class Tag(NamedTuple):
+    """A model's label, such as B-PER: the entity's label or "", and the word's place in it."""
+
+    label: str
+    opens: bool = False
+    closes: bool = False
+
+
+class _Sentence(NamedTuple):
+    start: int
+    tokens: Tokens
+    windows: list[range]
+
+
+def tag_of(name: str) -> Tag:
+    if name[1:2] in ("-", "_") and name[0] in "BIELSU":
+        return Tag(name[2:], opens=name[0] in "BSU", closes=name[0] in "ELSU")
+    return Tag("" if name == "O" else name)
+
+
+def joined(windows: Sequence[range], labels: Sequence[Labels], tags: Sequence[Tag]) -> Labels:
+    """One label for each token, from windows that overlap.
+
+    One window hands over to the next near the middle of their overlap, at a token that both find
+    outside any entity. So no entity is pieced together from two opinions.
+    """
+    is_outside = np.array([not tag.label for tag in tags])
+    whole = np.zeros(windows[-1].stop, np.intp)
+    filled = 0
+    for window, own in zip(windows, labels, strict=True):
+        shared = filled - window.start
+        agreed = np.flatnonzero(is_outside[whole[window.start : filled]] & is_outside[own[:shared]])
+        seam = agreed[np.abs(agreed - shared // 2).argmin()] if len(agreed) else shared // 2
+        whole[window.start + seam : window.stop] = own[seam:]
+        filled = window.stop
+    return whole
+
+
+def spans_of(tokens: Tokens, labels: Labels, tags: Sequence[Tag]) -> Iterator[tuple[str, int, int]]:
+    """Yield each entity's label and characters. A word has the label of its first token."""
+    text = tokens.text
+    current, start, end = Tag(""), 0, 0
+    for first, after in pairwise(np.flatnonzero(tokens.word_starts).tolist()):
+        tag = tags[labels[first]]
+        if not (tag.label or current.label):
+            continue
+        word_start, word_end = tokens.span(first, after - 1)
+        word = text[word_start:word_end]
+        if not word or _JOINING_HYPHEN.match(text, word_start):
+            continue  # The word after a hyphen tells whether the name goes on.
+        if current.label and _JOINED.match(text, word_start):
+            tag = Tag(current.label)
+        elif unicodedata.category(word[0]) == "So":  # An emoji or ® is no part of a name.
+            tag = Tag("")
+        elif word in _OPENS_NOTHING:
+            # Models start a new name at each full stop of "J. K. Rowling".
+            tag = Tag(tag.label if tag.label == current.label else "", closes=tag.closes)
+        elif (
+            current.label
+            and word_start == end + 1
+            and _JOINING_HYPHEN.match(text, end)
+            and _goes_on_after_hyphen(current, tag, word, text[max(start - 5, 0) : start])
+        ):
+            current, end = Tag(current.label, closes=tag.closes), word_end
+            continue
+        if tag.label != current.label or tag.opens or current.closes:
+            if current.label:
+                yield current.label, start, end
+            start = word_start
+        current, end = tag, word_end
+    if current.label:
+        yield current.label, start, end
+
+
+def _goes_on_after_hyphen(name: Tag, tag: Tag, word: str, before_name: str) -> bool:
+    """Return whether a word with this tag is part of the name that a hyphen ties it to.
+
+    Models often put the hyphen itself outside the name. They tell "Winston-Salem" from
+    "Paris-London" by the second word's tag. They open a new person in "Hans-Peter" as in "the
+    Trump-Biden debate", so there the article decides.
+    """
+    if tag.label and not tag.opens and not name.closes:
+        return True
+    if name.label.upper() not in _PERSON or _ARTICLE.search(before_name):
+        return False
+    return tag.label == name.label or (not tag.label and len(word) > 1 and word.istitle())
+
+
+class NerJob(NeuralJobType[Ner]):
+    head = Head(
+        "AutoModelForTokenClassification", ("ForTokenClassification",), "a token classifier"
+    )
+    cpu_pace = 3e3
+
+    def check(self, spec: Ner, files: ModelFiles) -> None:
+        known = {tag_of(name).label for name in files.config.get("id2label", {}).values()} - {""}
+        if unknown := [label for label in spec.labels if label not in known]:
+            raise UsageError(
+                f"The model {spec.model} has no label {unknown[0]}. "
+                f"Its labels: {', '.join(sorted(known))}."
+            )
+
+    def rows(self, spec: Ner, model: "Model", records: Sequence[Record]) -> list[Outcome]:
+        reader, size = model.reader, model.reader.room(min(model.window, _WINDOW))
+        tags = [tag_of(name) for _, name in sorted(model.config.id2label.items())]
+        first = reader.wrap([]).start
+
+        def sentences(text: str) -> Iterator[_Sentence]:
+            for span in sentences_of(text):
+                if tokens := reader.tokens(text[span.start : span.stop]):
+                    yield _Sentence(span.start, tokens, windows_of(tokens, size, size // 3))
+
+        def entities(own: list[_Sentence], logits: Iterator[Any]) -> Iterator[dict[str, Any]]:
+            for offset, tokens, windows in own:
+                labels = [next(logits)[first : first + len(w)].argmax(1) for w in windows]
+                for label, start, end in spans_of(tokens, joined(windows, labels, tags), tags):
+                    if not spec.labels or label in spec.labels:
+                        place = {"start": offset + start, "end": offset + end}
+                        yield {"text": tokens.text[start:end], "label": label, **place}
+
+        read = [list(sentences(record.text)) for record in records]
+        inputs = [[reader.wrap(s.tokens.within(w)) for s in own for w in s.windows] for own in read]
+        return [
+            found if isinstance(found, Exception) else {"entities": [*entities(own, iter(found))]}
+            for own, found in zip(read, by_record(inputs, model.scores), strict=True)
+        ]
+
+
+JOB_TYPE = NerJob()

@@ -1,0 +1,103 @@
+"""Extractive question answering, over overlapping windows of the context."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from shardmill.broker.specs import Qa
+from shardmill.tasks.api.runner import Outcome, or_failure
+from shardmill.tasks.corpus.records import Record, field_of
+from shardmill.tasks.jobs.neural.job_type import NeuralJobType
+from shardmill.tasks.jobs.neural.models.batches import by_record
+from shardmill.tasks.jobs.neural.models.heads import Head
+from shardmill.tasks.jobs.neural.text.reader import Input, Tokens
+from shardmill.tasks.jobs.neural.text.windows import windows_of
+
+if TYPE_CHECKING:
+    from shardmill.tasks.jobs.neural.models.model import Model
+
+# In tokens. The first two are those that models are trained with on SQuAD.
+_WINDOW, _OVERLAP, _LONGEST_ANSWER = 384, 128, 40
+
+
+class _Asked(NamedTuple):
+    context: Tokens
+    windows: list[range]
+    inputs: list[Input]
+
+
+class _Candidate(NamedTuple):
+    """A window's best span. Logits of two windows cannot be compared, but their margins can."""
+
+    #: By how much the span beats the window's own score for no answer.
+    margin: float
+    first: int
+    last: int
+    score: float
+    score_of_none: float
+
+
+def _ask(spec: Qa, model: "Model", record: Record) -> _Asked:
+    question = spec.question or field_of(record.fields, spec.question_field)
+    if not isinstance(question, str) or not question.strip():
+        raise ValueError(f'It has no question in the field "{spec.question_field}".')
+    reader, window = model.reader, min(model.window, _WINDOW)
+    asked = reader.tokens(question.strip()).ids.tolist()
+    if len(asked) > window // 2:
+        raise ValueError(f"Its question has {len(asked):,} tokens, and the limit is {window // 2}.")
+    context, room = reader.tokens(record.text), reader.room(window, asked)
+    windows = windows_of(context, room, min(_OVERLAP, room // 2)) if context else []
+    return _Asked(context, windows, [reader.wrap(asked, context.within(w)) for w in windows])
+
+
+def _best_in(context: Tokens, window: range, given: Input, logits: NDArray[Any]) -> _Candidate:
+    """The first token stands for no answer. An answer is whole words."""
+    own = logits[np.r_[0, given.start : given.start + len(window)]].astype(np.float64)
+    chances = own - np.logaddexp.reduce(own)
+    is_cut = context.word_starts[window.start : window.stop + 1]
+    starts = np.where(is_cut[:-1], chances[1:, 0], -np.inf)
+    ends = np.r_[np.where(is_cut[1:], chances[1:, 1], -np.inf), [-np.inf] * (_LONGEST_ANSWER - 1)]
+    spans = starts[:, None] + sliding_window_view(ends, _LONGEST_ANSWER)
+    first, more = divmod(int(spans.argmax()), _LONGEST_ANSWER)
+    best, none, first = spans.max(), chances[0].sum(), window.start + first
+    return _Candidate(best - none, first, first + more, np.exp(best), np.exp(none))
+
+
+def _row(asked: _Asked, logits: Sequence[NDArray[Any]]) -> dict[str, Any]:
+    read = zip(asked.windows, asked.inputs, logits, strict=True)
+    best = max(
+        (_best_in(asked.context, *each) for each in read), key=lambda c: c.margin, default=None
+    )
+    start, end = asked.context.span(best.first, best.last) if best and best.margin > 0 else (0, 0)
+    if not best or start == end:
+        score = round(float(best.score_of_none), 4) if best else 1.0
+        return {"answer": None, "start": None, "end": None, "score": score}
+    answer = asked.context.text[start:end]
+    return {"answer": answer, "start": start, "end": end, "score": round(float(best.score), 4)}
+
+
+class QaJob(NeuralJobType[Qa]):
+    head = Head(
+        "AutoModelForQuestionAnswering",
+        ("ForQuestionAnswering", "ForQuestionAnsweringSimple"),
+        "an extractive question answering model",
+    )
+    cpu_pace = 6e3
+
+    def rows(self, spec: Qa, model: "Model", records: Sequence[Record]) -> list[Outcome]:
+        asked = [or_failure(lambda record: _ask(spec, model, record), each) for each in records]
+        inputs = [each if isinstance(each, Exception) else each.inputs for each in asked]
+        rows: list[Outcome] = []
+        for each, logits in zip(asked, by_record(inputs, model.scores), strict=True):
+            if isinstance(logits, Exception):
+                rows.append(logits)
+            else:
+                assert isinstance(each, _Asked)
+                rows.append(_row(each, logits))
+        return rows
+
+
+JOB_TYPE = QaJob()

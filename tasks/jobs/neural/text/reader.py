@@ -1,0 +1,205 @@
+"""From a text of any length to a model's tokens, each with its place in the text, and back."""
+
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from tokenizers import Tokenizer
+from tokenizers.models import WordPiece
+
+from shardmill.tasks.jobs.neural.text.truecasing import Truecaser
+from shardmill.tasks.jobs.neural.text.wordpiece import Respeller, split_words_at_symbols
+
+#: A tokenizer takes some hundred bytes for a token, so a long text goes through it in pieces.
+_PIECE = re.compile(r".{1,50000}(?:\Z|(?<=\S)(?= \S))|.{1,50000}", re.DOTALL)
+#: Thai to Myanmar, Khmer, Japanese and Chinese have no spaces, so any token may start a word.
+_UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
+
+UNKNOWN = "\ufffd"
+
+
+class Input(NamedTuple):
+    """What a network is given."""
+
+    ids: list[int]
+    #: For a network that tells a pair's two texts apart in this way.
+    types: list[int] = []  # noqa: RUF012
+    #: Where the text's own tokens start, or a pair's second text's.
+    start: int = 0
+
+
+@dataclass(frozen=True)
+class Tokens:
+    text: str
+    ids: NDArray[np.int32]
+    starts: NDArray[np.int32]
+    ends: NDArray[np.int32]
+    #: The tokenizer's own idea of words, which may include the signs after one.
+    words: NDArray[np.int32]
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def within(self, window: range) -> list[int]:
+        ids: list[int] = self.ids[window.start : window.stop].tolist()
+        return ids
+
+    @cached_property
+    def word_starts(self) -> NDArray[np.bool_]:
+        """For each token whether it starts a word, and True for the end."""
+        starts = np.ones(len(self) + 1, np.bool_)
+        is_apart = self.starts[1:] >= self.ends[:-1]  # Several tokens may share a character.
+        starts[1:-1] = is_apart & (self.words[1:] != self.words[:-1])
+        touching = np.flatnonzero(starts[1:-1] & (self.starts[1:] == self.ends[:-1])) + 1
+        for token in np.flatnonzero(is_apart & ~starts[1:-1]) + 1:
+            starts[token] = _parts_words(self.text, int(self.starts[token]))
+        for token in touching:  # A letter that the tokenizer lacks still belongs to its word.
+            starts[token] = not _is_between_cased_letters(self.text, int(self.starts[token]))
+        return starts
+
+    def span(self, first: int, last: int) -> tuple[int, int]:
+        """The characters of these tokens, with their accents and without the spaces around them."""
+        start, end = int(self.starts[first]), int(self.ends[last])
+        while end < len(self.text) and _is_mark(self.text[end]):
+            end += 1
+        covered = self.text[start:end]
+        start += len(covered) - len(covered.lstrip())
+        return start, start + len(covered.strip())
+
+
+class Reader:
+    def __init__(self, tokenizer: Any) -> None:
+        self.tokenizer = tokenizer
+
+    def check(self) -> None:
+        """Without its files, transformers makes a tokenizer that knows only the special tokens."""
+        if len(self.tokenizer) <= len(self.tokenizer.all_special_ids) + 1:
+            raise ValueError("its tokenizer's files are missing")
+
+    def tokens(self, text: str) -> Tokens:
+        """A special token that the text spells, such as [SEP], stays text."""
+        columns = [np.zeros((4, 0), np.int32), *self._columns(text)]
+        return Tokens(text, *np.concatenate(columns, axis=1))
+
+    def text_of(self, ids: Sequence[int]) -> str:
+        """Without special tokens, but with `UNKNOWN` for what the model cannot spell."""
+        kept = [token for token in ids if token not in self._special_ids or token == self.unknown]
+        text = str(self.tokenizer.decode(kept, clean_up_tokenization_spaces=False))
+        return text.replace(self.tokenizer.unk_token, UNKNOWN) if self.unknown in kept else text
+
+    @cached_property
+    def special(self) -> dict[str, int]:
+        added = self.tokenizer.added_tokens_decoder
+        return {token.content: number for number, token in added.items() if token.special}
+
+    @cached_property
+    def unknown(self) -> int | None:
+        """The token for what it cannot spell. A byte-level tokenizer only names another one so."""
+        token: int | None = self.tokenizer.unk_token_id
+        others = (
+            self.tokenizer.eos_token_id,
+            self.tokenizer.bos_token_id,
+            self.tokenizer.pad_token_id,
+        )
+        return None if token in others else token
+
+    @cached_property
+    def truecaser(self) -> Truecaser:
+        return Truecaser(self.tokenizer)
+
+    def wrap(self, *texts: list[int]) -> Input:
+        """One text or a pair, with the special tokens that the model expects around them."""
+        ids: list[int] = []
+        types: list[int] = []
+        remaining, start = iter(texts), 0
+        for special, kind in self._pair if len(texts) == 2 else self._single:
+            start = len(ids) if special is None else start
+            ids += next(remaining) if special is None else [special]
+            types += [kind] * (len(ids) - len(types))
+        return Input(ids, types if any(types) else [], start)
+
+    def room(self, window: int, *before: list[int]) -> int:
+        """How many tokens of a text fit into a window, after the first text of a pair if given."""
+        return window - len(self.wrap(*before, []).ids)
+
+    @cached_property
+    def _special_ids(self) -> set[int]:
+        return set(self.special.values())
+
+    @cached_property
+    def _single(self) -> list[tuple[int | None, int]]:
+        return self._layout("a")
+
+    @cached_property
+    def _pair(self) -> list[tuple[int | None, int]]:
+        return self._layout("a", "b")
+
+    def _layout(self, *texts: str) -> list[tuple[int | None, int]]:
+        """The special tokens, and None for each text, with their types."""
+        sample = self.tokenizer(*texts, return_special_tokens_mask=True)
+        types = sample.get("token_type_ids") or [0] * len(sample.input_ids)
+        owners = sample.sequence_ids() if self.tokenizer.is_fast else None
+        owners = owners or [None if special else 0 for special in sample.special_tokens_mask]
+        layout: list[tuple[int | None, int]] = []
+        for owner, run in groupby(
+            zip(owners, sample.input_ids, types, strict=True), lambda t: t[0]
+        ):
+            tokens = [(token, kind) for _, token, kind in run]
+            layout += tokens if owner is None else [(None, tokens[0][1])]
+        return layout
+
+    def _columns(self, text: str) -> Iterator[NDArray[np.int32]]:
+        if not self.tokenizer.is_fast:  # It gives no offsets, so a token gets those of its word.
+            for word in re.finditer(r"\S+", text):
+                ids = self.tokenizer.encode(
+                    word[0], add_special_tokens=False, split_special_tokens=True
+                )
+                places = [[place] * len(ids) for place in (*word.span(), word.start())]
+                yield np.array([ids, *places], np.int32)
+            return
+        for piece in _PIECE.finditer(text):
+            spelled = self._respeller.respell(piece[0]) if self._respeller else piece[0]
+            if encoding := self._plain.encode(spelled, add_special_tokens=False):
+                starts, ends = zip(*encoding.offsets, strict=True)
+                columns = np.array([encoding.ids, starts, ends, encoding.word_ids], np.int32)
+                columns[1:] += piece.start()
+                if self.unknown is not None:  # A Unigram model has the special tokens as pieces.
+                    columns[0, np.isin(columns[0], [*self._special_ids])] = self.unknown
+                yield columns
+
+    @cached_property
+    def _plain(self) -> Tokenizer:
+        plain: Tokenizer = Tokenizer.from_str(self.tokenizer.backend_tokenizer.to_str())
+        plain.no_truncation()
+        plain.no_padding()
+        plain.encode_special_tokens = True
+        if isinstance(plain.model, WordPiece):
+            split_words_at_symbols(plain)
+        return plain
+
+    @cached_property
+    def _respeller(self) -> Respeller | None:
+        return Respeller(self._plain) if isinstance(self._plain.model, WordPiece) else None
+
+
+def _parts_words(text: str, at: int) -> bool:
+    before, after = text[at - 1 : at], text[at : at + 1]
+    if not before or not after or before.isspace() or _is_mark(after):
+        return False
+    is_inside = (before.isalnum() or _is_mark(before)) and after.isalnum()
+    return not is_inside or bool(_UNSPACED.match(after))
+
+
+def _is_between_cased_letters(text: str, at: int) -> bool:
+    pair = text[at - 1 : at + 1]
+    return len(pair) == 2 and all(unicodedata.category(each) in ("Ll", "Lu") for each in pair)
+
+
+def _is_mark(character: str) -> bool:
+    return unicodedata.category(character)[0] == "M"

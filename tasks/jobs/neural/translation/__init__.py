@@ -1,0 +1,1 @@
+"""Prepare sentences for a translation model, and check what it gives back."""

@@ -1,0 +1,89 @@
+"""Tell from a sentence and its translation whether the model copied, dropped or invented text."""
+
+import re
+import unicodedata
+from typing import NamedTuple
+
+from shardmill.tasks.jobs.neural.text.truecasing import Truecaser
+from shardmill.tasks.jobs.neural.translation.literals import literals_of, prose_of
+
+_WORD = re.compile(r"(?<!\w)[^\W\d_]{3,}+(?!\w)")
+#: A translation may spell out or convert the others: 9, 100, the 1990s, 5:30 pm.
+_EXACT_NUMBER = re.compile(r"(?<!\d)\d{3,}+(?<!00)(?!['’]?s\b)")
+_DIGIT = re.compile(r"\d")
+#: Limits on a translation's length over its sentence's: for another try, and for failing.
+_SHORT, _TOO_SHORT = 0.7, 0.4
+_LONG, _TOO_LONG = 1.7, 2.5
+_SLACK = 12  # In characters. "Thx" may be "Vielen Dank".
+
+
+class Fault(NamedTuple):
+    #: What the model did, with {} for the sentence.
+    description: str
+    #: If not, the translation is only doubtful, and stands if no other try does better.
+    is_fatal: bool
+    is_copy: bool = False
+
+
+def fault_of(sentence: str, translation: str, truecaser: Truecaser) -> Fault | None:
+    """Return the worst thing that is wrong with a translation, if any is."""
+    faults = (
+        _copied(sentence, translation, truecaser),
+        _wrong_length(sentence, translation),
+        _lost_literal(sentence, translation),
+    )
+    return max(filter(None, faults), key=lambda fault: fault.is_fatal, default=None)
+
+
+def common_words_of(sentence: str, truecaser: Truecaser) -> set[str]:
+    """Return the words that a translation should replace, which names and code are not."""
+    words = _WORD.findall(prose_of(sentence))
+    return {word.lower() for word in words if truecaser.is_common_word(word)}
+
+
+def _copied(sentence: str, translation: str, truecaser: Truecaser) -> Fault | None:
+    description = "left {} untranslated"
+    written = _WORD.findall(translation.lower())
+    common = common_words_of(sentence, truecaser)
+    kept = common.intersection(written)
+    # One word alone may be the same in both languages, as "Hotel" is.
+    if len(kept) > 1 and len(kept) >= 0.9 * len(common) and set(written) <= _words(sentence):
+        return Fault(description, is_fatal=True, is_copy=True)
+    is_half_copied = len(kept) > 1 and 2 * len(kept) > len(common)
+    if is_half_copied or (written and set(written) <= _words(sentence)):
+        return Fault(description, is_fatal=False, is_copy=True)
+    return None
+
+
+def _words(text: str) -> set[str]:
+    return set(_WORD.findall(text.lower()))
+
+
+def _wrong_length(sentence: str, translation: str) -> Fault | None:
+    given, written = _length(sentence), _length(translation)
+    if written < _SHORT * (given - _SLACK):
+        return Fault("left out much of {}", is_fatal=written < _TOO_SHORT * (given - _SLACK))
+    if written > _LONG * given + _SLACK:
+        return Fault("made up text for {}", is_fatal=written > _TOO_LONG * given + 2 * _SLACK)
+    return None
+
+
+def _length(text: str) -> int:
+    """Return a text's length in letters. A Chinese character says as much as three."""
+    return sum(3 if unicodedata.east_asian_width(each) == "W" else 1 for each in text)
+
+
+def _lost_literal(sentence: str, translation: str) -> Fault | None:
+    digits = _digits(translation)
+    lost = [each for each in literals_of(sentence) if each not in translation]
+    lost += [each for each in _EXACT_NUMBER.findall(sentence) if _digits(each) not in digits]
+    if lost:
+        return Fault(f'lost "{lost[0][:40]}" of {{}}', is_fatal=True)
+    if _DIGIT.search(sentence) and not digits:
+        return Fault("lost a number of {}", is_fatal=False)
+    return None
+
+
+def _digits(text: str) -> str:
+    """Return a text's digits in ASCII, without the separators, which differ by language."""
+    return "".join(str(int(digit)) for digit in _DIGIT.findall(text))

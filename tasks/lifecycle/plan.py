@@ -1,0 +1,74 @@
+"""From a request to a plan. This reads the inputs, and writes nothing."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from shardmill.broker.messages import Request
+from shardmill.broker.wording import some_of
+from shardmill.tasks.api.job_type import Notify, Preparation
+from shardmill.tasks.api.registry import job_type_of, versions_of
+from shardmill.tasks.corpus.files import File
+from shardmill.tasks.corpus.formats import format_of
+from shardmill.tasks.corpus.listing import list_files, list_tables
+from shardmill.tasks.corpus.probe import first_records
+from shardmill.tasks.corpus.reading import Corpus
+from shardmill.tasks.corpus.shards import cut
+from shardmill.tasks.lifecycle.survey import shards_to_survey
+from shardmill.tasks.output.manifest import FORMAT_VERSION, Plan
+
+
+class Draft(NamedTuple):
+    plan: Plan
+    preparation: Preparation
+
+
+def draft_plan(request: Request, notify: Notify) -> Draft:
+    spec = request.spec
+    job_type = job_type_of(spec)
+    files, passed_over = list_files(request.inputs, request.output, spec)
+    tables = list_tables(spec.tables, request.output)
+    files = [file for file in files if file.path not in {table.path for table in tables}] + tables
+    corpus = Corpus(files, spec, job_type.cut_finder(spec))
+    preparation = job_type.prepare(spec, first_records(corpus), notify)
+    if preparation.description:
+        notify(preparation.description)
+    settings = preparation.settings | job_type.check_files(spec, files, preparation, notify)
+    corpus, sizes = corpus.limited()
+    shards = cut(files, sizes, spec, job_type.pace_of(spec), job_type.least_shard)
+    plan = Plan(
+        format_version=FORMAT_VERSION,
+        job=request.job,
+        spec=request.parameters,
+        inputs=files,
+        digests=preparation.digests,
+        started=datetime.now(UTC),
+        settings=settings,
+        shards=shards,
+        last=corpus.last,
+        surveyed=shards_to_survey(shards, spec, job_type.needs_lines(spec)),
+        stages=job_type.stages(spec, shards),
+        files=job_type.files(spec, shards),
+        replaces=[],
+        versions=versions_of(job_type),
+        warnings=[]
+        if spec.input_format
+        else list(_warnings(files[: len(files) - len(tables)], passed_over)),
+    )
+    return Draft(plan, preparation)
+
+
+def corpus_of(plan: Plan) -> Corpus:
+    spec = plan.parsed_spec
+    return Corpus(plan.inputs, spec, job_type_of(spec).cut_finder(spec), plan.last)
+
+
+def _warnings(files: Sequence[File], passed_over: Sequence[str]) -> Iterator[str]:
+    if passed_over:
+        yield f"Passed over, since the name tells no format for this job: {some_of(passed_over)}."
+    formats = Counter(format_of(file.path)[0] for file in files)
+    if len(formats) > 1:
+        [(usual, _)] = formats.most_common(1)
+        others = [file.path for file in files if format_of(file.path)[0] != usual]
+        yield f"Read beside the {usual} files: {some_of(others)}."

@@ -1,0 +1,101 @@
+"""Open an output folder's job again, for the units that had failed records.
+
+A file may have been mended meanwhile. Then all of its shards are done again, with new bounds.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from shardmill.broker.errors import UsageError
+from shardmill.broker.folder_names import work_file
+from shardmill.tasks.api.registry import job_type_of
+from shardmill.tasks.corpus.files import File
+from shardmill.tasks.corpus.shards import Shard
+from shardmill.tasks.lifecycle import survey
+from shardmill.tasks.lifecycle.resume import receipts_so_far
+from shardmill.tasks.output.folder import OutputFolder
+from shardmill.tasks.output.manifest import Manifest, Plan, Receipt, Units
+
+
+def with_mended_files(earlier: Plan | Manifest, now: Plan) -> Plan | Manifest:
+    """The earlier job as if it had had today's files. A --limit may now end elsewhere."""
+    is_same_list = [file.path for file in earlier.inputs] == [file.path for file in now.inputs]
+    if is_same_list and not now.parsed_spec.limit:
+        return earlier.model_copy(update={"inputs": now.inputs})
+    return earlier
+
+
+class Retry(NamedTuple):
+    plan: Plan
+    #: The shards whose files are as they were, each with its receipt if it is done.
+    unchanged: dict[int, Receipt | None]
+
+    def reopen(self, folder: OutputFolder) -> None:
+        """Leave in the work folder just what it can use. A stream must be cut where it was."""
+        stage = self.plan.stages[0].name
+        done = {number: receipt for number, receipt in self.unchanged.items() if receipt}
+        sound = {
+            work_file(stage, n, ""): receipt
+            for n, receipt in done.items()
+            if not receipt.records.failed
+        }
+        cuts = {work_file(stage, number, "cut") for number in self.unchanged}
+        others = (name for name in folder.work_files() if name not in cuts)
+        folder.remove(name for name in others if name[: name.find(".") + 1] not in sound)
+        for numbers in self.plan.streams.values():
+            if any(work_file(stage, number, "") in sound for number in numbers):
+                for number in done.keys() & numbers:
+                    folder.write(work_file(stage, number, "cut"), b"%d" % done[number].records.read)
+        for name, receipt in sound.items():
+            folder.store(f"{name}done", receipt)
+
+
+def plan_retry(earlier: Plan | Manifest, now: Plan, folder: OutputFolder) -> Retry | None:
+    """None if no unit can be kept. This writes nothing."""
+    if (units := _units_of(earlier, folder)) is None:
+        return None
+    changed = {n for n, file in enumerate(now.inputs) if file != earlier.inputs[n]}
+    spec, shards = now.parsed_spec, list(_refitted(units.shards, now.inputs, changed))
+    job_type = job_type_of(spec)
+    changes: dict[str, Any] = {
+        "settings": now.settings | earlier.settings,
+        "shards": shards,
+        "files": job_type.files(spec, shards),
+        "surveyed": survey.shards_to_survey(shards, spec, job_type.needs_lines(spec)),
+        # The later stages keep their units, since the counts that stay are partitioned for those.
+        "stages": [*job_type.stages(spec, shards)[:1], *getattr(earlier, "stages", [])[1:]],
+        "replaces": getattr(earlier, "replaces", []),
+    }
+    unchanged = {
+        number: units.receipts.get(number)
+        for number, shard in enumerate(shards)
+        if changed.isdisjoint(range(shard.file, shard.file + shard.files))
+    }
+    return Retry(Plan(**dict(now) | changes), unchanged)
+
+
+def _units_of(earlier: Plan | Manifest, folder: OutputFolder) -> Units | None:
+    if isinstance(earlier, Manifest):
+        return earlier.units
+    return Units(shards=earlier.shards, receipts=receipts_so_far(folder, earlier.stages[0]))
+
+
+def _refitted(shards: Sequence[Shard], files: Sequence[File], changed: set[int]) -> Iterator[Shard]:
+    """The same number of shards, since a part's name is its shard's number."""
+    old_sizes = {shard.file: shard.end for shard in shards}
+    for shard in shards:
+        own = range(shard.file, shard.file + shard.files)
+        size = sum(files[number].size for number in own)
+        if changed.isdisjoint(own):
+            yield shard
+        elif shard.how == "whole":
+            yield shard._replace(end=size)
+        else:
+            start, end = (
+                place * size // old_sizes[shard.file] for place in (shard.start, shard.end)
+            )
+            if start == end:
+                raise UsageError(
+                    f"{files[shard.file].path} has shrunk too far. Run the job with --overwrite."
+                )
+            yield shard._replace(start=start, end=end)

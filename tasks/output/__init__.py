@@ -1,0 +1,1 @@
+"""A job's output folder: its commits, its manifest and its parts."""

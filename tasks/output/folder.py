@@ -1,0 +1,187 @@
+"""A job's output folder, which is its durable record.
+
+OUT/manifest.json         written last: the job is finished
+OUT/_work/owner           the id of the one run that may write here
+OUT/_work/plan.json
+OUT/_work/model           the job's tokenizer, so that every worker has the same
+OUT/_work/count-7.done    a unit's receipt, beside the files that it made
+OUT/_work/.alive          rewritten while the owner runs: see `presence.py`
+OUT/_work/.staged/        changes that are under way: see `staging.py`
+OUT/.records/             the records that a client sent in place of files
+"""
+
+import posixpath
+from collections.abc import Collection, Container, Iterable
+from contextlib import AbstractContextManager, suppress
+from pathlib import PurePosixPath
+from typing import BinaryIO, TypeVar, cast
+
+from pydantic import BaseModel
+
+from shardmill.broker.errors import JobFailed
+from shardmill.broker.folder_names import (
+    ALIVE,
+    MANIFEST,
+    OWNER,
+    PLAN,
+    REPORT,
+    UPLOADS,
+    WORK,
+)
+from shardmill.tasks.output.staging import Check, Staging
+from shardmill.tasks.storage.confinement import confine
+from shardmill.tasks.storage.filesystems import exists, is_local, listing, locate
+
+_STAGED = f"{WORK}/.staged"
+REPORT_MARK = "shardmill report"
+
+Document = TypeVar("Document", bound=BaseModel)
+
+
+class OutputFolder:
+    """The folder as one unit of one run sees it. Names are relative to it."""
+
+    def __init__(self, url: str, run: str, unit: str = "", confirm: Check = lambda: None) -> None:
+        """`confirm` raises unless the unit is this worker's."""
+        self.url, self.run, self._confirm = url, run, confirm
+        self._fs, self._root = locate(url)
+        self._staging = Staging(self._fs, self._path(_STAGED), f"{run}-{unit}")
+
+    def is_file(self) -> bool:
+        """Whether a file stands where the folder would, or one above it."""
+        above = map(str, PurePosixPath(self._root).parents) if is_local(self._fs) else ()
+        return any(map(self._fs.isfile, [self._root, *above]))
+
+    def names(self, folder: str = "") -> list[str]:
+        """What it holds, but for hidden files: those are staged, or such as .DS_Store."""
+        names = listing(self._fs, self._path(folder).rstrip("/"))
+        return sorted(name for name in names if not name.startswith(".") and name != "lost+found")
+
+    def present(self, names: Collection[str]) -> set[str]:
+        """Those of these files that it holds."""
+        folders = {posixpath.dirname(name) for name in names}
+        return {posixpath.join(f, name) for f in folders for name in self.names(f)}.intersection(
+            names
+        )
+
+    def has(self, name: str) -> bool:
+        return exists(self._fs, self._path(name))
+
+    def has_our_report(self) -> bool:
+        """An empty file counts too, since replacing it loses nothing."""
+        with suppress(FileNotFoundError), self.open(REPORT) as file:
+            start = file.read(500)
+            return not start or REPORT_MARK.encode() in start
+        return False
+
+    def store_report(self, page: bytes) -> None:
+        """No run owns a finished job's folder, so the page is staged as a hidden file in it."""
+        staging = Staging(self._fs, self._root, writer=".report")
+        with staging.create(self._path(REPORT), lambda: None) as file:
+            file.write(page)
+
+    def stamp(self, name: str) -> str | None:
+        """Changes when the file does. None if there is no such file."""
+        with suppress(FileNotFoundError):
+            return str(self._fs.info(self._path(name)))
+        return None
+
+    def open(self, name: str) -> BinaryIO:
+        return cast(BinaryIO, self._fs.open(self._path(name)))
+
+    def read(self, name: str) -> bytes:
+        return bytes(self._fs.cat_file(self._path(name)))
+
+    def load(self, name: str, kind: type[Document]) -> Document:
+        return kind.model_validate_json(self.read(name))
+
+    def store(self, name: str, document: BaseModel, *, indent: int | None = None) -> None:
+        self.write(name, document.model_dump_json(indent=indent).encode() + b"\n")
+
+    def write(self, name: str, content: bytes) -> None:
+        with self.create(name) as file:
+            file.write(content)
+
+    def create(self, name: str) -> AbstractContextManager[BinaryIO]:
+        """Write a file that appears whole or not at all, and only while this unit may write."""
+        return self._staging.create(self._path(name), self._check)
+
+    def take_over(self, heartbeat: bytes = b"") -> None:
+        """Become the owner. From now on, no unit of an earlier run can commit."""
+        self._staging.make_folder()
+        for name, content in {ALIVE: heartbeat, OWNER: self.run.encode()}.items():
+            with self._staging.create(self._path(name), self._confirm) as file:
+                file.write(content)
+        self._staging.revoke()
+
+    def take_over_unit(self) -> None:
+        """From now on, no earlier attempt at this unit can commit."""
+        self._staging.revoke(self._staging.writer)
+
+    def read_if_there(self, name: str) -> bytes | None:
+        with suppress(FileNotFoundError):
+            return self.read(name)
+        return None
+
+    def is_ours(self) -> bool:
+        return self.read_if_there(OWNER) == self.run.encode()
+
+    def check_owner(self) -> None:
+        if not self.is_ours():
+            raise JobFailed(
+                f"Another run has taken over {self.url}, or its {WORK} folder was removed. "
+                "Let one job at a time write there."
+            )
+
+    def remove(self, names: Iterable[str]) -> None:
+        """Remove files, in this order, as the owner."""
+        names = list(names)
+        self._staging.remove(map(self._path, names), self._check)
+        self._remove_if_empty(*{posixpath.dirname(name) for name in names} - {"", WORK})
+
+    def work_files(self) -> list[str]:
+        """All but the owner and the plan. Receipts come first, to be removed before their files."""
+        names = {f"{WORK}/{name}" for name in self.names(WORK)} - {OWNER, PLAN}
+        return sorted(names, key=lambda name: not name.endswith(".done"))
+
+    def store_upload(self, name: str, content: bytes) -> None:
+        """No run owns the folder yet. The name tells the content, so any whole file is right."""
+        staging = Staging(self._fs, self._path(UPLOADS), writer="")
+        staging.make_folder()
+        with staging.create(self._path(name), lambda: None) as file:
+            file.write(content)
+
+    def remove_uploads(self, urls: Container[str], *, and_abandoned: bool = False) -> None:
+        """Others may be a client's that is still sending, unless a day older than the manifest."""
+        with suppress(OSError):
+            for name in (f"{UPLOADS}/{name}" for name in self.names(UPLOADS)):
+                if f"{self.url}/{name}" in urls or (and_abandoned and self._is_old(name)):
+                    self._fs.rm_file(self._path(name))
+        self._remove_if_empty(UPLOADS)
+
+    def remove_work(self) -> None:
+        """As the owner, or after one that was stopped as it left."""
+        if self.is_ours():
+            names = {f"{WORK}/{name}" for name in listing(self._fs, self._path(WORK))}
+            self.remove([*sorted(names - {OWNER, _STAGED}), OWNER])
+        if not self.has(OWNER):
+            self._staging.revoke()
+            self._remove_if_empty(_STAGED, WORK)
+
+    def _check(self) -> None:
+        self._confirm()
+        self.check_owner()
+
+    def _is_old(self, name: str) -> bool:
+        """By the storage's clock alone."""
+        age = self._fs.modified(self._path(MANIFEST)) - self._fs.modified(self._path(name))
+        return bool(age.days > 0)
+
+    def _remove_if_empty(self, *folders: str) -> None:
+        for folder in () if self._fs.async_impl else folders:
+            with suppress(OSError):
+                self._fs.rmdir(self._path(folder))
+
+    def _path(self, name: str) -> str:
+        confine(posixpath.join(self.url, name))  # A link in the folder may lead out of it.
+        return posixpath.join(self._root, name)

@@ -1,0 +1,145 @@
+"""Parts as Parquet."""
+
+from collections.abc import Sized
+from functools import cached_property
+from itertools import accumulate
+from types import NoneType, UnionType
+from typing import Any, BinaryIO, Union, get_args, get_origin
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pydantic import BaseModel
+
+from shardmill.tasks.output.parts import SLICE, DoesNotFit, Part, Table, as_json
+
+_ROW_GROUP_BYTES = 16 << 20
+_ROWS_PER_BATCH, _ITEMS_PER_BATCH = 128, 100_000
+_TYPES = {
+    "str": pa.string(),
+    "int": pa.int64(),
+    "float": pa.float64(),
+    "bool": pa.bool_(),
+    "json": pa.json_(),
+}
+
+
+class ParquetPart(Part):
+    suffixes = ("parquet",)
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        copied = [(name, _TYPES[kind]) for name, kind in self.settings.get("columns", {}).items()]
+        self._schema = pa.schema(copied + _fields_of(self.spec.row, self.spec.omitted))
+        self._rows: list[dict[str, Any]] = []
+        self._batches: list[pa.RecordBatch] = []
+        self._bytes = self._items = 0
+
+    def write(self, copied: dict[str, Any], result: dict[str, Any]) -> None:
+        columns = self.settings.get("columns", {})
+        row = {name: _cell(name, copied[name], columns[name]) for name in copied} | result
+        items = sum(len(value) for value in result.values() if isinstance(value, Sized))
+        if items >= _ITEMS_PER_BATCH:  # Alone in its batch, a long row is converted in one step.
+            self._gather()
+        self._rows.append(row)
+        self._items += items
+        if len(self._rows) == _ROWS_PER_BATCH or self._items >= _ITEMS_PER_BATCH:
+            self._gather()
+            if self._bytes >= _ROW_GROUP_BYTES:
+                self._flush()
+
+    def close(self) -> None:
+        self._gather()
+        self._flush()
+        self._writer.close()
+
+    def _gather(self) -> None:
+        if self._rows:
+            columns = [_array([row[f.name] for row in self._rows], f.type) for f in self._schema]
+            self._batches.append(pa.record_batch(columns, schema=self._schema))
+            self._bytes += self._batches[-1].nbytes
+            self._rows, self._items = [], 0
+
+    def _flush(self) -> None:
+        if self._batches:
+            self._writer.write_table(pa.Table.from_batches(self._batches))
+            self._batches, self._bytes = [], 0
+
+    @cached_property
+    def _writer(self) -> pq.ParquetWriter:
+        file = self.create("parquet")
+        return pq.ParquetWriter(
+            file,
+            self._schema,
+            compression="zstd",
+            write_page_checksum=True,
+            memory_pool=pa.system_memory_pool(),  # It grows a long row's buffers in place.
+        )
+
+
+def read_row_group(file: BinaryIO, group: int) -> tuple[bytes, bool]:
+    """A row group as JSON lines, and whether it is the part's last."""
+    part = pq.ParquetFile(file)
+    table = part.read_row_group(group, use_threads=False)
+    names = [as_json(name) + b":" for name in table.schema.names]
+    rows = zip(*(map(_json_of, column) for column in table.columns), strict=True)
+    lines = (b"{%b}\n" % b",".join(map(bytes.__add__, names, row)) for row in rows)
+    return b"".join(lines), group + 1 == part.num_row_groups
+
+
+def _json_of(cell: pa.Scalar) -> bytes:
+    """A long list goes through Python objects a slice at a time."""
+    if not cell.is_valid:
+        return b"null"
+    if isinstance(cell, pa.ListScalar):
+        starts = range(0, len(cell), SLICE)
+        return b"[%b]" % b",".join(
+            as_json(cell.values[s : s + SLICE].to_pylist())[1:-1] for s in starts
+        )
+    return str(cell.as_py()).encode() if cell.type == _TYPES["json"] else as_json(cell.as_py())
+
+
+def _array(values: list[Any], kind: pa.DataType) -> pa.Array:
+    if len(values) == 1 and isinstance(values[0], np.ndarray) and values[0].dtype == np.uint32:
+        items = pa.array(values[0]).cast(kind.value_type)
+        return pa.ListArray.from_arrays([0, len(items)], items)
+    if not isinstance(values[0], Table):
+        return pa.array(values, kind)
+    fields = list(kind.value_type)
+    columns = [
+        pa.concat_arrays([pa.array(v.columns[f.name], f.type) for v in values]) for f in fields
+    ]
+    offsets = pa.array([0, *accumulate(map(len, values))], pa.int32())
+    return pa.ListArray.from_arrays(offsets, pa.StructArray.from_arrays(columns, fields=fields))
+
+
+def _cell(name: str, value: Any, kind: str) -> Any:
+    found = type(value).__name__
+    if value is None or (found == kind and (kind != "int" or -(2**63) <= value < 2**63)):
+        return value
+    if kind == "json":
+        return as_json(value).decode()
+    if (found, kind) == ("int", "float") and abs(value) <= 2**53:
+        return float(value)
+    raise DoesNotFit(
+        f'Its "{name}" does not fit a Parquet column of {kind}, as the first records have it. '
+        "--format jsonl takes any."
+    )
+
+
+def _fields_of(model: type[BaseModel], omitted: set[str]) -> list[tuple[str, pa.DataType]]:
+    return [
+        (name, _type_of(field.annotation, omitted))
+        for name, field in model.model_fields.items()
+        if name != "id" and name not in omitted
+    ]
+
+
+def _type_of(annotation: Any, omitted: set[str]) -> pa.DataType:
+    if get_origin(annotation) in (Union, UnionType):
+        [annotation] = set(get_args(annotation)) - {NoneType}
+    if get_origin(annotation) is list:
+        return pa.list_(_type_of(get_args(annotation)[0], omitted))
+    if issubclass(annotation, BaseModel):
+        return pa.struct(_fields_of(annotation, omitted))
+    return _TYPES[annotation.__name__]

@@ -1,0 +1,110 @@
+"""Changes to a folder that are whole, and that a writer who was replaced cannot make.
+
+A writer may freeze between checking its right and using it. So each change goes through an entry
+in the staging folder, which is made before the check:
+
+    write    stage the file ─▶ check ─▶ move it to its name
+    remove   stage a bin    ─▶ check ─▶ move each file into the bin
+
+Whoever takes a right away then revokes the entries. A writer whose check came too early to see that
+finds its entry gone, and its move fails. An object store has no moves into a bin, so there the
+check is repeated between removals.
+"""
+
+import errno
+import os
+import posixpath
+import shutil
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from math import inf
+from pathlib import Path
+from secrets import token_hex
+from typing import BinaryIO
+
+from fsspec import AbstractFileSystem
+
+from shardmill.tasks.storage.filesystems import is_local, listing
+
+_CHECK_SECONDS = 0.2
+
+#: Raises unless the writer has its right at this moment.
+Check = Callable[[], None]
+
+
+@dataclass(frozen=True)
+class Staging:
+    fs: AbstractFileSystem
+    folder: str
+    #: Starts the names of this writer's entries.
+    writer: str
+
+    def make_folder(self) -> None:
+        if not self.fs.async_impl:  # An object store has no folders, and would make a bucket.
+            self.fs.makedirs(self.folder, exist_ok=True)
+
+    @contextmanager
+    def create(self, path: str, check: Check) -> Iterator[BinaryIO]:
+        with self._entry(check, path) as staged:
+            with self.fs.open(staged, "wb") as file:
+                yield file
+                if is_local(self.fs):  # Else a power cut could leave the name without the content.
+                    file.flush()
+                    os.fsync(file.fileno())
+            check()
+            if is_local(self.fs):
+                if not self.folder.startswith(f"{posixpath.dirname(path)}/"):
+                    Path(path).parent.mkdir(exist_ok=True)
+                Path(staged).replace(path)
+            else:  # There, `mv` would take a name with brackets for a glob.
+                self.fs.cp_file(staged, path)
+
+    def remove(self, paths: Iterable[str], check: Check) -> None:
+        if not is_local(self.fs):
+            checked = -inf
+            for path in paths:
+                if time.monotonic() - checked > _CHECK_SECONDS:
+                    check()
+                    checked = time.monotonic()
+                self._discard(path)
+            return
+        with self._entry(check, self.folder) as staged:
+            Path(staged).mkdir()
+            check()
+            for path in filter(os.path.lexists, paths):
+                Path(path).replace(f"{staged}/removed")
+
+    def revoke(self, writer: str = "") -> None:
+        """What this writer has begun, or else any, can no longer be completed."""
+        for name in listing(self.fs, self.folder):
+            if not writer or name.startswith(f"{writer}."):
+                self._discard(f"{self.folder}/{name}")
+
+    @contextmanager
+    def _entry(self, check: Check, purpose: str) -> Iterator[str]:
+        staged = self._new_entry()
+        try:
+            yield staged
+        except OSError as error:
+            if isinstance(error, FileNotFoundError) and staged in str(error):
+                check()
+                self.make_folder()  # It may have gone too.
+                raise OSError(errno.EAGAIN, "A staged file was removed", purpose) from error
+            if error.errno in (errno.ENOSPC, errno.EDQUOT) or error.filename == staged:
+                raise OSError(error.errno, error.strerror, purpose) from error
+            raise
+        finally:
+            with suppress(Exception):  # The next attempt revokes what is left.
+                self._discard(staged)
+
+    def _new_entry(self) -> str:
+        return f"{self.folder}/{self.writer}.{token_hex(8)}"
+
+    def _discard(self, path: str) -> None:
+        with suppress(FileNotFoundError):
+            if is_local(self.fs) and Path(path).is_dir():
+                shutil.rmtree(Path(path).rename(self._new_entry()))  # Nothing can get in meanwhile.
+            else:
+                self.fs.rm_file(path)

@@ -1,0 +1,1 @@
+"""The workers' replies to requests: `run`, estimates, pages of rows, and uploads."""

@@ -1,0 +1,90 @@
+"""Hand a job's rows or errors to its client, a page at a time and while the job still runs."""
+
+from bisect import bisect_left
+from contextlib import suppress
+from datetime import datetime
+from typing import BinaryIO
+
+from shardmill.broker.errors import JobFailed
+from shardmill.broker.folder_names import ERRORS, PLAN, WORK, work_file
+from shardmill.broker.rpc.requests import ErrorsRequest, Page, RowsRequest
+from shardmill.tasks.lifecycle.failed_records import write_errors
+from shardmill.tasks.lifecycle.finish import manifest_of
+from shardmill.tasks.lifecycle.resume import open_job, receipts_so_far
+from shardmill.tasks.output.folder import OutputFolder
+from shardmill.tasks.output.manifest import Plan, Receipt
+
+_PAGE_BYTES = 2 << 20
+
+
+def page_of_rows(request: RowsRequest) -> Page:
+    """The cursor is a shard's number, and a byte or a row group of its part."""
+    folder, (number, offset) = OutputFolder(request.output, request.job_id), request.cursor
+    if request.is_done:
+        if not (manifest := manifest_of(folder, request.started)):
+            raise _replaced(folder)
+        place = bisect_left(manifest.files, number, key=_number_of)
+        if place == len(manifest.files):
+            return Page(lines="", cursor=None)
+        name = manifest.files[place]
+        number = _number_of(name)
+    else:
+        try:
+            receipt = folder.load(work_file(request.job, number, "done"), Receipt)
+        except FileNotFoundError:  # Not yet, or no more: the client asks again.
+            return Page(lines="", cursor=request.cursor)
+        if not receipt.files:
+            return Page(lines="", cursor=(number + 1, 0))
+        [name] = receipt.files
+    with folder.open(name) as file:
+        if name.endswith(".parquet"):
+            from shardmill.tasks.output.formats.parquet import read_row_group
+
+            (lines, is_last), after = read_row_group(file, offset), offset + 1
+        else:
+            lines, is_last, after = _lines_from(file, offset)
+    _check_not_replaced(folder, request.started)
+    return Page(lines=lines.decode(), cursor=(number + 1, 0) if is_last else (number, after))
+
+
+def page_of_errors(request: ErrorsRequest) -> Page:
+    folder, (_, offset) = OutputFolder(request.output, request.job_id), request.cursor
+    name = ERRORS if manifest_of(folder, request.started) else f"{WORK}/{ERRORS}"
+    if name != ERRORS and offset == 0:
+        _gather_errors_so_far(folder, name)
+    with folder.open(name) as file:
+        lines, is_last, after = _lines_from(file, offset)
+    _check_not_replaced(folder, request.started)
+    return Page(lines=lines.decode(), cursor=None if is_last else (0, after))
+
+
+def _gather_errors_so_far(folder: OutputFolder, name: str) -> None:
+    """Those of a job that stopped, from the shards that are done."""
+    job = open_job(folder)
+    receipts = receipts_so_far(folder, job.plan.stages[0])
+    # They end at an unfinished range of a file that has changed: its lines cannot be counted.
+    with folder.create(name) as file, suppress(JobFailed):
+        write_errors(job, receipts, file)
+
+
+def _lines_from(file: BinaryIO, offset: int) -> tuple[bytes, bool, int]:
+    file.seek(offset)
+    lines = file.read(_PAGE_BYTES)
+    lines += b"" if lines.endswith(b"\n") else file.readline()
+    return lines, not file.read(1), offset + len(lines)
+
+
+def _number_of(part: str) -> int:
+    return int(part.removeprefix("part-").partition(".")[0])
+
+
+def _check_not_replaced(folder: OutputFolder, started: datetime) -> None:
+    """The page is this job's if the folder still is, now that it has been read."""
+    if folder.is_ours() or manifest_of(folder, started):
+        return
+    if not (folder.has(PLAN) and folder.load(PLAN, Plan).started == started):
+        raise _replaced(folder)
+
+
+def _replaced(folder: OutputFolder) -> JobFailed:
+    return JobFailed(f"This job's output in {folder.url} has been removed or replaced.")

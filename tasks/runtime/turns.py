@@ -1,0 +1,52 @@
+"""One device, shared by a bulk unit and by the requests that should not wait for it."""
+
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from threading import Condition
+
+from shardmill.tasks.api.checkpoints import listening
+from shardmill.tasks.api.watchdog import watchdog
+
+
+class Turns:
+    """A lock that goes to whoever has waited longest, and that its holder lends at each checkpoint."""
+
+    def __init__(self) -> None:
+        self._line: deque[object] = deque()
+        self._moved = Condition()
+
+    @contextmanager
+    def taken(self, seconds: float) -> Iterator[None]:
+        """Others get a turn once this one has lasted `seconds`."""
+        me = object()
+        since = self._queue_up(me)
+
+        def give_way(share: float) -> None:
+            nonlocal since
+            if len(self._line) > 1 and time.monotonic() - since >= seconds:
+                with watchdog().looking_away():
+                    self._leave(me)
+                    since = self._queue_up(me)
+
+        try:
+            with listening(give_way):
+                yield
+        finally:
+            self._leave(me)
+
+    def _queue_up(self, me: object) -> float:
+        with self._moved:
+            self._line.append(me)
+            self._moved.wait_for(lambda: self._line[0] is me)
+        return time.monotonic()
+
+    def _leave(self, me: object) -> None:
+        with self._moved:
+            self._line.remove(me)
+            self._moved.notify_all()
+
+
+#: This process's. Where nothing else takes turns, it costs nothing.
+TURNS = Turns()

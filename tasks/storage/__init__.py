@@ -1,0 +1,1 @@
+"""File systems and the Hugging Face Hub: opening, confining, and telling which faults may pass."""

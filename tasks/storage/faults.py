@@ -1,0 +1,106 @@
+"""Decide what an error in a worker means, and word it so that its user can act on it.
+
+Where an error arises tells who is to blame. What a job's function raises is its record's fault,
+whatever its type. So code that reaches storage from inside such a function does so under
+`storage_errors`, and only then does the error's type tell whether waiting may help.
+"""
+
+import errno
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from shardmill.broker.errors import ShardmillError
+
+_PASSING_CODES = {
+    *("EAGAIN", "EBUSY", "EDQUOT", "EIO", "EMFILE", "ENFILE", "ENOSPC", "EREMOTEIO", "ESTALE"),
+    *("EHOSTDOWN", "EHOSTUNREACH", "ENETDOWN", "ENETUNREACH", "ENOTCONN"),
+}
+_PASSING_STATUSES = {408, 429, 500, 502, 503, 504}
+# By name, since the HTTP libraries below fsspec are optional, and their errors no OSErrors.
+_CONNECTION_ERRORS = {
+    *("ConnectionError", "TimeoutError", "HTTPClientError", "IncompleteReadError"),
+    *("ClientConnectionError", "ClientPayloadError", "TransportError"),
+}
+#: Libraries in Rust, such as safetensors and tokenizers, give the errno only in their message.
+_RUST_ERRNO = re.compile(r"\(os error (\d+)\)")
+
+
+class StorageError(ShardmillError):
+    """The storage or the hub failed, and no record or option is to blame. See `__cause__`."""
+
+
+@contextmanager
+def storage_errors() -> Iterator[None]:
+    """Raise any library's error in this block as a `StorageError`."""
+    try:
+        yield
+    except (ShardmillError, MemoryError):
+        raise
+    except Exception as error:
+        raise StorageError(describe(error)) from error
+
+
+def raise_if_passing(error: Exception) -> None:
+    """Raise a `StorageError` if a library could not load a file because of a passing fault.
+
+    Loaders report a disk's fault and a wrong file alike. Call this before blaming the file.
+    """
+    if fault := passing_fault_behind(error):
+        raise StorageError(describe(fault)) from error
+
+
+def passing_fault_behind(error: BaseException) -> BaseException | None:
+    """The error, or one of its causes, if it is a fault of storage or network that may pass."""
+    return next(filter(_is_passing, _with_causes(error)), None)
+
+
+def may_pass(error: Exception) -> bool:
+    return passing_fault_behind(error) is not None
+
+
+def is_locked_out(error: Exception) -> bool:
+    """Whether the storage refuses us: for lack of permission, or because it is read-only."""
+    return any(
+        isinstance(cause, PermissionError) or errno_name(cause) == "EROFS"
+        for cause in _with_causes(error)
+    )
+
+
+def describe(error: BaseException) -> str:
+    if isinstance(error, StorageError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "it ran out of memory"
+    if isinstance(error, OSError) and error.strerror:
+        cause = "A loop of links" if error.errno == errno.ELOOP else error.strerror
+        return f"{cause}: {error.filename}" if error.filename else cause
+    return " ".join(f"{type(error).__name__}: {error}".split())
+
+
+def _with_causes(error: BaseException | None) -> Iterator[BaseException]:
+    """The chain of an error's causes, up to one of our own that has settled what they mean."""
+    seen: set[int] = set()
+    while error and id(error) not in seen:
+        if isinstance(error, ShardmillError) and not isinstance(error, StorageError):
+            return
+        yield error
+        seen.add(id(error))
+        error = error.__cause__ if error.__suppress_context__ else error.__context__
+
+
+def _is_passing(error: BaseException) -> bool:
+    response = getattr(error, "response", None)
+    status = getattr(response, "status_code", None) or getattr(error, "status", None)
+    return (
+        errno_name(error) in _PASSING_CODES
+        or (isinstance(status, int) and status in _PASSING_STATUSES)
+        or any(kind.__name__ in _CONNECTION_ERRORS for kind in type(error).__mro__)
+    )
+
+
+def errno_name(error: BaseException) -> str | None:
+    if isinstance(error, OSError) and error.errno:
+        return errno.errorcode.get(error.errno)
+    found = _RUST_ERRNO.search(str(error))
+    return errno.errorcode.get(int(found[1])) if found else None

@@ -1,0 +1,128 @@
+"""A worker as its user sees it: a supervisor that keeps its processes running."""
+
+import gc
+import os
+import shutil
+import signal
+import socket
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+from multiprocessing.connection import wait
+from pathlib import Path
+from tempfile import mkdtemp
+
+from shardmill.broker.address import Address
+from shardmill.broker.queues import CONTROL, GROUPS, control_of
+from shardmill.broker.rpc.requests import RunRequest
+from shardmill.broker.specs import SPECS, parse_spec
+from shardmill.broker.wording import WORKER_NAME
+from shardmill.tasks.api.device import Device
+from shardmill.tasks.api.registry import job_type_on
+from shardmill.tasks.runtime.heartbeat import CLAIMS
+from shardmill.workers import capacity, responder
+from shardmill.workers.keeper import keep
+from shardmill.workers.pool import Pool, run_pool
+from shardmill.workers.supervision import STOP_SIGNALS, Forked, Supervised
+
+_LOOK_SECONDS = 1
+_SLOTS_PER_RESPONDER = 4  # Each holds models of its own.
+_CONTROL_SLOTS = 2  # So that one long plan holds up no other, and no page of rows.
+
+
+def pools_for(
+    queues: Sequence[str],
+    concurrency: int | None,
+    devices: Sequence[Device],
+    job: str = "",
+    preload: Sequence[RunRequest] = (),
+) -> list[Pool]:
+    """The pools that serve these queues. They import what all their jobs need, or one `job`."""
+
+    def warming(own: Sequence[str]) -> list[RunRequest]:
+        return [each for each in preload if parse_spec(each.job, each.parameters).queue in own]
+
+    pools = []
+    if cpu := [queue for queue in queues if queue in GROUPS["cpu"]]:
+        specs = [SPECS[job]] if job else SPECS.values()
+        jobs = [(queue, spec.job) for spec in specs for queue in spec.queues if queue in cpu]
+        pools.append(Pool("cpu", cpu, concurrency or capacity.default_slots(), jobs, warming(cpu)))
+    if gpu := [queue for queue in queues if queue in GROUPS["gpu"]]:
+        pools += [Pool(f"gpu{n}", gpu, 1, (), warming(gpu), each) for n, each in enumerate(devices)]
+    control = [CONTROL, *map(control_of, queues)]
+    return [*pools, Pool(CONTROL, control, _CONTROL_SLOTS, device=devices[0] if gpu else None)]
+
+
+class Supervisor:
+    def __init__(
+        self, address: Address, pools: Sequence[Pool], others: Sequence[Supervised] = ()
+    ) -> None:
+        """It also keeps the `others` alive, and leaves it to the caller to stop them."""
+        self._address, self._pools, self._others = address, pools, others
+        self._name = f"{os.getpid()}@{socket.gethostname()}"
+        self._processes: list[Forked] = []
+        self._stop_requests = 0
+
+    def run(self) -> None:
+        """Serve until SIGTERM or SIGINT. Running work may then end, unless a second one comes."""
+        for stop in STOP_SIGNALS:
+            signal.signal(stop, self._stop)
+        claims = Path(mkdtemp(prefix="shardmill-"))
+        os.environ.update({WORKER_NAME: self._name, CLAIMS: str(claims)})
+        keeper = self._start_keeper(claims)
+        try:
+            self._start()
+            while not self._stop_requests:
+                forked = [keeper, *self._processes]
+                for supervised in [*self._others, *forked]:
+                    supervised.keep_alive()
+                wait([each.process.sentinel for each in forked], _LOOK_SECONDS)
+        finally:
+            self._drain(keeper)
+            shutil.rmtree(claims, ignore_errors=True)
+
+    def _start(self) -> None:
+        # The slots are the parallelism. Threads would only compete with them.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+        if any(pool.name == "cpu" for pool in self._pools):  # Else torch's spin while they wait.
+            os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+        for pool in sorted(self._pools, key=lambda pool: pool.name == "cpu"):
+            if pool.name == "cpu":  # Last, so that jobs are planned while it loads.
+                self._load_for(pool)
+                responders = min(pool.slots, max(pool.slots // _SLOTS_PER_RESPONDER, 2))
+                serve = partial(responder.run_process, pool.queues, self._address, os.getpid())
+                self._processes += [Forked("responder", serve) for _ in range(responders)]
+            run = partial(run_pool, pool, self._address, os.getpid())
+            self._processes.append(Forked(f"{pool.name} pool", run))
+        gc.enable()
+
+    def _load_for(self, pool: Pool) -> None:
+        """Once, for all the processes that are then forked."""
+        for queue, job in pool.jobs:
+            job_type_on(queue, job).preload()
+        responder.warm(pool.preload)
+        gc.freeze()  # The collector then leaves the shared pages alone, and is quick.
+        gc.enable()
+
+    def _start_keeper(self, claims: Path) -> Forked:
+        slots = Counter(memory=capacity.memory())
+        for pool in self._pools:
+            slots.update(dict.fromkeys(pool.queues, pool.slots))
+        return Forked(
+            "keeper", partial(keep, self._address, claims, self._name, slots, os.getpid())
+        )
+
+    def _drain(self, keeper: Forked) -> None:
+        for each in [keeper, *self._processes]:
+            each.process.terminate()
+        for each in self._processes:
+            each.process.join()
+        keeper.process.kill()
+        keeper.process.join()
+
+    def _stop(self, signal_number: int, frame: object) -> None:
+        self._stop_requests += 1
+        if self._stop_requests > 1:
+            for each in self._processes:
+                each.process.kill()
