@@ -13,7 +13,7 @@ import sentencex
 _CANDIDATE = re.compile(
     r"""(?<![.!?…])(?P<stop>[.!?…]++)(?P<closers>["'”’“»«)\]]*+)\s++
     # "It broke.The box was fine", but not "www.Example.com" or "String.Format".
-    |(?<=[a-z]{2})(?P<tight_stop>[.!?]++)(?=(?:[A-Z][a-z]*+|I'[a-z]++),?\s)
+    |(?<=[a-z]{2})(?P<tight_stop>[.!?]++)(?=(?:[A-Z][a-z]*+|[Ii]'[a-z]++|i),?\s)
     |(?P<foreign_stop>[。！？।॥؟۔։።။។]++)[」』”）]*+\s*+
     |\n\s*+""",
     re.VERBOSE,
@@ -26,6 +26,12 @@ _ITEM_NUMBER = re.compile(r"\d{1,3}")
 _PLAIN_WORD = re.compile(r"(?<![\w.])(?:me|[Nn]o|[Mm]ay|art|miss|fed|ill|man|mass|wash|[Yy]um)\Z")
 #: It lacks these abbreviations.
 _ABBREVIATION = re.compile(r"(?<![\w.])(?:[Mm]s|Ft|Sra|Vol|Ph\.D|[Aa]pprox|incl|excl|[Tt]el)\Z")
+#: After these, sentencex never cuts: "plan b." and "the u.s.". A word below then tells.
+_LETTERS = re.compile(r"(?<![\w.])(?!e\.g|i\.e|v\Z)[a-z](?:\.[a-z])*\Z")
+_OPENING_WORD = re.compile(
+    r"(?:it|my|we|you|they|he|she|this|there|please|thanks?|can|could|what|why|how|the|i(?=[ ']))\b",
+    re.IGNORECASE,
+)
 #: German nouns have capitals, so only the word before tells "der 2. Platz" from a sentence's end.
 _GERMAN_ORDINAL = re.compile(
     r"""\b(?:d(?:e[mnrs]|ie|as)|[ai]m|vom|zu[mr]|beim|ins|als|(?:[dkms]?ein|ihr|unser|jed)\w*)
@@ -95,6 +101,8 @@ def _ends_at_stop(found: re.Match[str], sentence_start: int, language: str) -> b
         return False
     if language == "en" and _PLAIN_WORD.search(before) and not after[0].isdigit():
         return True
+    if language == "en" and _LETTERS.search(before) and _OPENING_WORD.match(after):
+        return True
     if not before[-1].isalnum():
         return True
     return _is_full_stop(_WORD.findall(before)[-3:], _WORD.findall(after), language)
@@ -120,5 +128,7 @@ def _ends_at_line_end(found: re.Match[str], sentence_start: int, short_lines_end
     if text[found.end()].islower() and not text[sentence_start].islower():
         return False
     if short_lines_end:
-        return not _NARROWEST <= len(line) < _WIDEST
+        opening = _OPENING_WORD.match(text, found.end())
+        starts_anew = bool(opening and opening[0].istitle() and opening[0] != "I")
+        return starts_anew or not _NARROWEST <= len(line) < _WIDEST
     return len(line) < _NARROWEST and (line.istitle() or line.isupper())

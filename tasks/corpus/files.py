@@ -12,8 +12,9 @@ from shardmill.tasks.storage.filesystems import locate, open_input
 
 #: What storages call the value that changes with a file's content, the most telling first.
 _VERSIONS = (
-    *("ETag", "etag", "generation", "blob_id", "xet_hash", "sha", "Content-MD5", "Digest"),
+    *("ETag", "etag", "generation", "blob_id", "xet_hash", "sha"),
     *("mtime", "LastModified", "Last-Modified", "last_modified", "modify", "created"),
+    *("Content-MD5", "Digest"),
 )
 #: Starts the version of a file whose storage tells none, so that its content had to be hashed.
 HASHED = "sha256:"

@@ -10,7 +10,10 @@ from shardmill.client import Summarize, Translate, UsageError
 from shardmill.tasks.jobs.neural.models.model import Model
 from shardmill.tasks.jobs.neural.models.resolve import find_model
 from shardmill.tasks.jobs.neural.text.reader import Reader
+from shardmill.tasks.jobs.neural.text.truecasing import Truecaser
+from shardmill.tasks.jobs.neural.translation.checks import fault_of
 from shardmill.tasks.jobs.neural.translation.language_pairs import pairs_of
+from shardmill.tasks.jobs.neural.translation.literals import is_code, literals_of
 
 SUMMARIZE = Summarize(method="abstractive", model=T5, max_new_tokens=24, beams=2)
 TRANSLATE = Translate(source="en", target="DE", model=T5, beams=2)
@@ -111,3 +114,40 @@ def test_a_marian_model_gets_the_tokens_of_its_own_tokenizer(tmp_path):
     reader = Reader(transformers.AutoTokenizer.from_pretrained(tmp_path / "m"))
     text = ">>nl<< She loves London, hasn't she?"
     assert reader.wrap(reader.tokens(text).ids.tolist()).ids == reader.tokenizer(text).input_ids
+
+
+@pytest.mark.parametrize(
+    "prose",
+    [
+        ">>> My order never came and I want a refund.",
+        "Delivery(DHL) was late and the box was broken (again)",
+        "SELECT YOUR SIZE FROM THE LIST BELOW.",
+        "{name}, your order has been shipped to {city}",
+        "I don`t like the colour and I can`t return it.",
+    ],
+)
+def test_prose_is_not_taken_for_code(prose):
+    assert (is_code(prose), literals_of(prose)) == (False, [])
+
+
+@pytest.mark.parametrize(
+    ("sentence", "translation", "is_fatal"),
+    [
+        ("It is so bad.", "It is so bad.", True),
+        ("Flimsy, overpriced junk.", "Flimsy, overpriced junk.", True),
+        ("我的订单一直没有到。", "我的订单一直没有到。", True),
+        ("My order never came.", "Sehr gutes Frühstücksbuffet, sehr freundliches Personal.", True),
+        (
+            "I chose plan B, it was wrong and I want my money back.",
+            "Ich habe Plan B gewählt.",
+            True,
+        ),
+        ("Ludwig van Beethoven.", "Ludwig van Beethoven.", False),
+        ("Thx.", "Vielen Dank.", False),
+    ],
+)
+def test_a_copy_or_a_text_of_another_length_is_no_translation(sentence, translation, is_fatal):
+    fault = fault_of(
+        sentence, translation, Truecaser(transformers.AutoTokenizer.from_pretrained(T5))
+    )
+    assert bool(fault and fault.is_fatal) == is_fatal

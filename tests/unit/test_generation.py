@@ -87,7 +87,7 @@ def test_a_record_cannot_end_its_own_turn():
     "template",
     [
         """{%- if strftime_now is defined %}{{ "It's " + strftime_now("%d %b %Y") }}{% endif %}""",
-        """{% set form = '%d %b %Y' %}It's {{ strftime_now(form) }}""",
+        """{% set form = '%d ' ~ '%b %Y' %}It's {{ strftime_now(form) }}""",
     ],
 )
 def test_a_chat_template_prints_the_given_date(template):

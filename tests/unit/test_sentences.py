@@ -17,6 +17,10 @@ PIECES = ["a", "Word", " ", ". ", "\n", "15", "日本。", "🎉", '"', "?", "e.
         ("en", "the train was late. |nobody told us why. |is it? |it was expensive."),
         ("en", "It is on March 15. |Please come. |We open at 9. |dogs are not allowed."),
         ("en", "call me. |i live at no. 5, see www.Example.com. |it broke.|The box was fine"),
+        (
+            "en",
+            "it never came.|i chose plan b. |it is in the u.s. |my order, e.g. this one, is late",
+        ),
         ("en", 'It is 5" wide. |The other is 7" long.'),
         ("de", "Er kam am 15. März. |Sie wurde z.B. die 2. Siegerin. |das war gut."),
     ],
@@ -25,6 +29,12 @@ def test_sentences(language, marked):
     text = marked.replace("|", "")
     found = [text[span.start : span.stop] for span in sentences_of(text, language)]
     assert found == [part.strip() for part in marked.split("|")]
+
+
+def test_a_chat_message_as_long_as_a_wrapped_line_ends_before_the_next():
+    first = "I ordered the blue jacket last week and it never came"
+    assert len(sentences_of(f"{first}\nPlease refund me", short_lines_end=True)) == 2
+    assert len(sentences_of(f"{first} to New\nYork", short_lines_end=True)) == 1
 
 
 @given(st.lists(st.sampled_from(PIECES)).map("".join), st.sampled_from(["en", "de"]), st.booleans())

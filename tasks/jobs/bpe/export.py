@@ -108,7 +108,7 @@ def _config(spec: TrainBpe, base: Existing | None) -> dict[str, object]:
     elif spec.eos_token:
         others = [token for token in spec.special_tokens if token != spec.eos_token]
         config |= {"eos_token": spec.eos_token, "additional_special_tokens": others}
-    if has_doubtful_end_token(config):
+    if spec.eos_token and has_doubtful_end_token(config):
         config[CONFIRMED] = True
     return config
 

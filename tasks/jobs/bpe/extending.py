@@ -9,10 +9,18 @@ from shardmill.broker.folder_names import MODEL
 from shardmill.broker.specs import TrainBpe
 from shardmill.tasks.api.job_type import Preparation
 from shardmill.tasks.jobs.bpe.alphabets import Existing
-from shardmill.tasks.jobs.encode.recorded_end import check_end_token
+from shardmill.tasks.jobs.encode.recorded_end import CONFIRMED
 from shardmill.tasks.output.folder import OutputFolder
 
-_CONFIG_KEPT = ("_token", "_tokens", "chat_template", "model_max_length", "_side", "_spaces")
+_CONFIG_KEPT = (
+    "_token",
+    "_tokens",
+    "chat_template",
+    "model_max_length",
+    "_side",
+    "_spaces",
+    CONFIRMED,
+)
 
 
 def prepare_base(spec: TrainBpe) -> Preparation:
@@ -49,8 +57,6 @@ def prepare_base(spec: TrainBpe) -> Preparation:
     config = json.loads(fetch("tokenizer_config.json") or "{}")
     if spec.eos_token:
         config["eos_token"] = spec.eos_token
-    else:
-        check_end_token(spec.extend, config)
     config = json.loads(fetch("special_tokens_map.json") or "{}") | config
     config = {
         k: v for k, v in config.items() if k.endswith(_CONFIG_KEPT) and not k.startswith("add_")

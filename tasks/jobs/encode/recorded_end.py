@@ -23,7 +23,9 @@ _KEYS_OF_OURS = {
 
 def has_doubtful_end_token(config: Mapping[str, Any]) -> bool:
     """Return whether train-bpe wrote this config, and its tokens' names speak against its end."""
-    if config.keys() != _KEYS_OF_OURS or not config["additional_special_tokens"]:
+    # --extend may have added tokens with other roles.
+    keys = {key for key in config if key == "eos_token" or not key.endswith("_token")}
+    if keys != _KEYS_OF_OURS or not config["additional_special_tokens"]:
         return False
     end, others = config["eos_token"], config["additional_special_tokens"]
     if not all(isinstance(token, str) for token in [end, *others]) or likely_end_tokens([end]):

@@ -16,7 +16,14 @@ from shardmill.tasks.jobs.neural.text.reader import Reader
 Messages = list[dict[str, Any]]
 
 _NO_MESSAGES = 'Its messages must be a list of objects with the texts "role" and "content".'
-_DATE_FORMAT = re.compile(r"""(?='([^'\n]*%[-\w][^'\n]*)'|"([^"\n]*%[-\w][^"\n]*)")""")
+#: transformers lets no function into a template, so this macro stands in for its `strftime_now`.
+_DATE_MACRO = """{%- macro strftime_now(format) -%}
+{%- set date = namespace(text=format) -%}
+{%- for code, value in TABLE -%}{%- set date.text = date.text.replace(code, value) -%}{%- endfor -%}
+{{ date.text }}
+{%- endmacro %}
+"""
+_DATE_CODES = [*(f"%{code}" for code in "aAbBcdDeFHIjmMpSTuwxXyYzZ"), "%-d", "%-m", "%-H", "%-I"]
 _GUARD = "\U0010fffd"  # For private use, so no model's template has it.
 
 
@@ -52,16 +59,11 @@ def _is_message(value: Any) -> bool:
 
 
 def _at_date(template: str, date: datetime) -> str:
-    """Return a chat template in which `strftime_now` gives this date.
-
-    transformers lets no function into a template. So a macro looks each format up in a table.
-    """
+    """Return a chat template in which `strftime_now` gives this date."""
     if "strftime_now" not in template:
         return template
-    formats = (single or double for single, double in _DATE_FORMAT.findall(template))
-    table = json.dumps({each: date.strftime(each) for each in formats})
-    macro = "{%- macro strftime_now(format) -%}{{ TABLE[format] }}{%- endmacro %}\n"
-    return macro.replace("TABLE", table) + template
+    table = json.dumps([[code, date.strftime(code)] for code in _DATE_CODES])
+    return _DATE_MACRO.replace("TABLE", table) + template
 
 
 class Prompter:

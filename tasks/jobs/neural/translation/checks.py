@@ -8,12 +8,14 @@ from shardmill.tasks.jobs.neural.text.truecasing import Truecaser
 from shardmill.tasks.jobs.neural.translation.literals import literals_of, prose_of
 
 _WORD = re.compile(r"(?<!\w)[^\W\d_]{3,}+(?!\w)")
+_ANY_WORD = re.compile(r"(?<!\S)[^\W\d_]{2,}+(?![\w-])")
+_LONGEST_CASELESS_NAME = 6
 #: A translation may spell out or convert the others: 9, 100, the 1990s, 5:30 pm.
 _EXACT_NUMBER = re.compile(r"(?<!\d)\d{3,}+(?<!00)(?!['’]?s\b)")
 _DIGIT = re.compile(r"\d")
 #: Limits on a translation's length over its sentence's: for another try, and for failing.
-_SHORT, _TOO_SHORT = 0.7, 0.4
-_LONG, _TOO_LONG = 1.7, 2.5
+_SHORT, _TOO_SHORT = 0.75, 0.6
+_LONG, _TOO_LONG = 1.7, 2.0
 _SLACK = 12  # In characters. "Thx" may be "Vielen Dank".
 
 
@@ -41,11 +43,29 @@ def common_words_of(sentence: str, truecaser: Truecaser) -> set[str]:
     return {word.lower() for word in words if truecaser.is_common_word(word)}
 
 
+def words_to_ban(sentence: str, truecaser: Truecaser) -> list[str]:
+    """Return the words that a model may not use once it has only copied this sentence."""
+    in_lower_case = filter(str.islower, _WORD.findall(prose_of(sentence)))
+    words = sorted({*common_words_of(sentence, truecaser), *in_lower_case})
+    return [*words, *(word.capitalize() for word in words)]
+
+
+def _is_more_than_a_name(sentence: str) -> bool:
+    prose = prose_of(sentence)
+    if prose.lower() == prose.upper():  # A script without case.
+        return sum(map(str.isalpha, prose)) > _LONGEST_CASELESS_NAME
+    words = _ANY_WORD.findall(prose)[1:]  # The first word has a capital in any case.
+    # A name may have a short word in lower case inside it: "Ludwig van Beethoven".
+    return any(word.islower() and len(word) > 3 for word in words) or "".join(words[-1:]).islower()
+
+
 def _copied(sentence: str, translation: str, truecaser: Truecaser) -> Fault | None:
     description = "left {} untranslated"
     written = _WORD.findall(translation.lower())
     common = common_words_of(sentence, truecaser)
     kept = common.intersection(written)
+    if translation.lower() == sentence.lower() and _is_more_than_a_name(sentence):
+        return Fault(description, is_fatal=True, is_copy=True)
     # One word alone may be the same in both languages, as "Hotel" is.
     if len(kept) > 1 and len(kept) >= 0.9 * len(common) and set(written) <= _words(sentence):
         return Fault(description, is_fatal=True, is_copy=True)
@@ -64,7 +84,7 @@ def _wrong_length(sentence: str, translation: str) -> Fault | None:
     if written < _SHORT * (given - _SLACK):
         return Fault("left out much of {}", is_fatal=written < _TOO_SHORT * (given - _SLACK))
     if written > _LONG * given + _SLACK:
-        return Fault("made up text for {}", is_fatal=written > _TOO_LONG * given + 2 * _SLACK)
+        return Fault("made up text for {}", is_fatal=written > _TOO_LONG * given + _SLACK)
     return None
 
 

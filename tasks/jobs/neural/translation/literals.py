@@ -7,7 +7,7 @@ EMOJI = re.compile(f"[{_EMOJI}]+")
 EMOTICON = re.compile(r"[:;=]['-]?[()DPp/|*]+|\(-?:|<3+|\^_*\^|[xX]D+")
 
 _LITERAL = re.compile(
-    r"""`[^`]{1,200}`
+    r"""(?<!\w)`[^`]{1,200}`(?!\w)
     |(?<![\w@/.+-])(?:
         (?:[a-z]+://|www\.|~?/\w+/|[A-Z]:\\)\S*[\w/]    # A URL or a path
         |[\w.+-]*+@\w(?:[\w.-]*\w)?                     # An email address or a handle
@@ -18,15 +18,21 @@ _LITERAL = re.compile(
     )""",
     re.VERBOSE,
 )
-_CODE_LINE = re.compile(
-    r"""\A(?:\$\ [a-z]                                  # A shell's prompt
-    |>>>\ |Traceback\ \(|File\ ".+",\ line\ \d|at\ [\w.$<>]+\(    # Python's, or a stack trace
-    |(?:(?:def|return|const|let|var)\ )?(?:[\w.]+\ [+-]?=\ )?[\w.]+\((?!s\)).*\)[:;]?\Z
-    |import\ [\w.]+(?:\ as\ \w+)?\Z|from\ [\w.]+\ import\ \w
-    |SELECT\ .+\ FROM\ |\{.*\}\Z)
+_SURELY_CODE = re.compile(
+    r"""\$\ [a-z]                                               # A shell's prompt
+    |Traceback\ \(|File\ ".+",\ line\ \d|at\ [\w.$<>]+\(        # A stack trace
+    |import\ [\w.]+(?:\ as\ \w+)?\Z|from\ [\w.]+\ import\ \w""",
+    re.VERBOSE,
+)
+_LIKE_CODE = re.compile(
+    r"""\A(?:>>>\ |SELECT\ .+\ FROM\ |\{.*\}\Z
+    |(?:(?:def|return|const|let|var)\ )?(?:[\w.]+\ [+-]?=\ )?[\w.]+\((?!s\)).*\)[:;]?\Z)
     |(?:\{|\w\(.*\);)\Z""",
     re.VERBOSE,
 )
+_QUOTED = re.compile(r"\"[^\"]*\"|(?<!\w)'[^']*'")
+#: Four plain words in a row, or a final stop.
+_LIKE_PROSE = re.compile(r"(?<!\S)(?:(?:[a-z']+|I),? ){3}[a-z']+\b|[^\W\d][.!?]\Z")
 _LONGEST_CODE_LINE = 300
 CODE_BLOCK = re.compile(r"^[ \t]*+```[^`\n]*+\n(?:[^`]|`(?!``))*+```", re.MULTILINE)
 
@@ -51,4 +57,8 @@ def prose_of(text: str) -> str:
 
 
 def is_code(line: str) -> bool:
-    return len(line) <= _LONGEST_CODE_LINE and bool(_CODE_LINE.search(line))
+    if len(line) > _LONGEST_CODE_LINE:
+        return False
+    if _SURELY_CODE.match(line):
+        return True
+    return bool(_LIKE_CODE.search(line)) and not _LIKE_PROSE.search(_QUOTED.sub('""', line))

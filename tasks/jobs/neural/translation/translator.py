@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from shardmill.tasks.jobs.neural.generation.seq2seq import Output, Seq2Seq
 from shardmill.tasks.jobs.neural.models.batches import by_record
-from shardmill.tasks.jobs.neural.translation.checks import Fault, common_words_of, fault_of
+from shardmill.tasks.jobs.neural.translation.checks import Fault, fault_of, words_to_ban
 from shardmill.tasks.jobs.neural.translation.literals import EMOJI, prose_of, split_at_literals
 from shardmill.tasks.jobs.neural.translation.normalizing import Normalized, normalize
 
@@ -81,8 +81,7 @@ class Translator:
         self._retry_by_clause(found)
         for sentence, translation in found.items():
             if translation.has_failed and translation.fault and translation.fault.is_copy:
-                words = sorted(common_words_of(sentence, self._truecaser))
-                banned = [*words, *(word.capitalize() for word in words)]
+                banned = words_to_ban(sentence, self._truecaser)
                 self._try({sentence: translation}, self._ways[1], banned)
         return found
 
