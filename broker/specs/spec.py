@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import os
 from collections.abc import Callable, Container, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -26,7 +27,7 @@ PathOrName = Annotated[
 
 def locate_if_path(name: str, absolute: Callable[[str], str]) -> str:
     is_path = name.startswith((".", "~")) or name.endswith(("/", ".json")) or "://" in name
-    return absolute(name) if is_path or Path(name).exists() else name
+    return absolute(name) if is_path or os.path.lexists(name) else name
 
 
 def _is_nothing(value: object) -> bool:

@@ -63,6 +63,7 @@ def test_a_name_stays_whole_at_a_hyphen_and_is_found_beside_an_emoji(gpu_mill):
         "Jean-Luc Godard met Anne-Sophie Weber.": ["Jean-Luc Godard", "Anne-Sophie Weber"],
         "I love Rome❤️ and Berlin🇩🇪 says Maria😀": ["Rome", "Berlin", "Maria"],
         "She works at Google™ in 👉London.": ["Google", "London"],
+        "Thanks to Maria1️⃣ who lives in Parisℹ️ now.": ["Maria", "Paris"],
         "We flew on the Paris-London route.": ["Paris", "London"],
     }
     for row, (text, names) in zip(gpu_mill.run(NER, [*wanted]), wanted.items(), strict=True):

@@ -20,6 +20,7 @@ from shardmill.tasks.jobs.neural.models.heads import Head
 from shardmill.tasks.jobs.neural.models.resolve import ModelFiles
 from shardmill.tasks.jobs.neural.text.reader import Tokens
 from shardmill.tasks.jobs.neural.text.windows import windows_of
+from shardmill.tasks.jobs.neural.text.wordpiece import EMOJI_BASE
 
 if TYPE_CHECKING:
     from shardmill.tasks.jobs.neural.models.model import Model
@@ -87,8 +88,8 @@ def spans_of(tokens: Tokens, labels: Labels, tags: Sequence[Tag]) -> Iterator[tu
             continue  # The word after a hyphen tells whether the name goes on.
         if current.label and _JOINED.match(text, word_start):
             tag = Tag(current.label)
-        elif unicodedata.category(word[0]) == "So":  # An emoji or ® is no part of a name.
-            tag = Tag("")
+        elif unicodedata.category(word[0]) == "So" or EMOJI_BASE.match(text, word_start):
+            tag = Tag("")  # An emoji or ® is no part of a name.
         elif word in _OPENS_NOTHING:
             # Models start a new name at each full stop of "J. K. Rowling".
             tag = Tag(tag.label if tag.label == current.label else "", closes=tag.closes)

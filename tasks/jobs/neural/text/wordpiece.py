@@ -4,6 +4,7 @@ WordPiece gives a single [UNK] for a word that it cannot spell to the end, and B
 for part of the word that it touches. So "Paris❤️", "Google™" and "Ｐａｒｉｓ" are each one [UNK].
 """
 
+import re
 import unicodedata
 from functools import lru_cache
 
@@ -12,6 +13,8 @@ from tokenizers.pre_tokenizers import Sequence, Split
 
 #: Emoji, arrows, ® and the like. Models were trained on "°C" and "€5" as words.
 _SYMBOLS = r"[\p{So}\p{Sm}\p{Sk}\p{No}&&[^°²³]]+"
+#: A character that the next one turns into an emoji, as the 1 of a keycap.
+EMOJI_BASE = re.compile(".(?=[\ufe0f\u20e3])")
 _PLACEHOLDER = "\ufffc"  # It is a symbol, so it is parted from the letters around it.
 _ZERO_WIDTH_SPACE = "\u200b"  # BERT deletes it, and so joins two words.
 
@@ -35,6 +38,7 @@ class Respeller:
     def respell(self, text: str) -> str:
         if text.isascii():
             return text
+        text = EMOJI_BASE.sub(_PLACEHOLDER, text)
         return text.translate({ord(each): self._stand_in(each) for each in set(text)})
 
     def _find_stand_in(self, character: str) -> str:
