@@ -32,7 +32,7 @@ _MOST_THREADS, _ASYNC_CONNECTIONS = 10_000, 16
 
 @dataclass(frozen=True)
 class Address:
-    #: With the password, so it is never shown. `str()` gives the address without.
+    #: The URL with its password, so it is never shown. `str()` gives the address without.
     url: str = field(repr=False)
 
     @classmethod
@@ -74,7 +74,10 @@ class Address:
         return "redis+socket://" + rest.replace("?db=", "?virtual_host=")
 
     def connect(self, *, as_text: bool = True) -> Redis:
-        """A pooled client. It tries a call twice, because a pooled connection may have died."""
+        """Return a pooled client.
+
+        It tries a call twice, because a pooled connection may have died.
+        """
         retry = Retry(NoBackoff(), retries=1)
         client: Redis = Redis.from_url(
             self.url,
@@ -85,7 +88,10 @@ class Address:
         return client
 
     def connect_async(self) -> AsyncRedis:
-        """The same. Its calls are short, so a few connections serve any number of them."""
+        """Return a pooled client for asyncio.
+
+        Its calls are short, so a few connections serve them all.
+        """
         pool = AsyncPool.from_url(
             self.url,
             retry=AsyncRetry(NoBackoff(), retries=1),
@@ -97,7 +103,7 @@ class Address:
 
     @contextmanager
     def translating_errors(self) -> Iterator[None]:
-        """The boundary where redis-py's errors become ours."""
+        """Raise redis-py's errors in this block as `BrokerError`."""
         try:
             yield
         except AuthenticationError as error:
@@ -118,7 +124,7 @@ class Address:
 
 
 def reachable_name(host: str) -> str:
-    """An interface as it stands in a URL. All of them together go by this machine's name."""
+    """Return an interface's name for a URL. "0.0.0.0" and "::" become this machine's name."""
     if host in ("0.0.0.0", "::"):
         return socket.gethostname()
     return f"[{host}]" if ":" in host else host

@@ -7,7 +7,7 @@ from celery import Celery
 from shardmill.broker.address import TIMEOUT_SECONDS, Address
 from shardmill.broker.queues import CONTROL, KEY_PREFIX
 
-# The Celery tasks, which the scripts in `lua/` send. A message only names a unit or a question.
+# The Celery tasks, which the Lua scripts send. A message only names a unit or a request.
 RUN_UNIT = "shardmill.run_unit"
 ASSIST = "shardmill.assist"
 ANSWER = "shardmill.answer"

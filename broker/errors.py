@@ -5,7 +5,7 @@ ShardmillError
 ├── JobFailed       the job stopped before it was done
 │   └── JobCancelled
 ├── RecordFailed    a record of `Client.run` failed
-├── NoWorker        no worker is there to answer
+├── NoWorker        no worker is there to reply
 ├── Overloaded      too many requests wait already
 ├── JobNotFound     the broker does not know the job
 ├── WaitTimeout     the job or the request still runs
@@ -14,7 +14,7 @@ ShardmillError
 
 
 class ShardmillError(Exception):
-    """The root of the tree."""
+    """The base of every error that Shardmill raises."""
 
 
 class UsageError(ShardmillError):
@@ -34,7 +34,7 @@ class RecordFailed(ShardmillError):
 
 
 class NoWorker(ShardmillError):
-    """A request needs an answer now, and no worker serves its queue."""
+    """A request needs a reply now, and no worker serves its queue."""
 
 
 class Overloaded(ShardmillError):

@@ -1,4 +1,14 @@
-"""The names in a job's output folder."""
+"""The names in a job's output folder.
+
+OUT/manifest.json         written last: the job is finished
+OUT/_work/owner           the id of the one run that may write here
+OUT/_work/plan.json
+OUT/_work/model           the job's tokenizer or grammar, so that every worker has the same
+OUT/_work/count-7.done    a unit's receipt, beside the files that it made
+OUT/_work/.alive          rewritten while the owner runs: see `tasks/output/liveness.py`
+OUT/_work/.staged/        changes that are under way: see `tasks/output/staging.py`
+OUT/.records/             the records that a client sent in place of files
+"""
 
 WORK = "_work"
 OWNER = f"{WORK}/owner"
@@ -9,14 +19,11 @@ INDEX = f"{WORK}/index.json"
 ERRORS = "errors.jsonl"
 MANIFEST = "manifest.json"
 REPORT = "report.html"
+UPLOADS = ".records"
 
 
 def work_file(stage: str, number: int, kind: str) -> str:
     return f"{WORK}/{stage}-{number}.{kind}"
-
-
-#: In an output folder: the records that a client sent, until the job no longer needs them.
-UPLOADS = ".records"
 
 
 def is_upload(path: str) -> bool:

@@ -1,4 +1,4 @@
-"""The way to the broker, in a blocking and an asynchronous form.
+"""Run the broker's Lua scripts and wait for replies, either blocking or with asyncio.
 
 The client's logic is written once, as coroutines over a `Link`. Over a `BlockingLink` they never
 suspend, so `at_once` runs them with no event loop.
@@ -31,7 +31,7 @@ class Mailbox(Protocol):
     key: str
 
     async def receive(self, seconds: float) -> str | None:
-        """An answer to one of its questions, which starts with that one's name."""
+        """Wait for a reply, which starts with its request's name. Return None after `seconds`."""
 
 
 class Link(Protocol):
@@ -40,7 +40,7 @@ class Link(Protocol):
     async def call(
         self, script: str, name: str = "", text: str = "", /, **arguments: object
     ) -> Any:
-        """Run a script of `lua/` on the job or the question of this name."""
+        """Run a script such as "ledger/claim" on the job or the request of this name."""
 
     async def pause(self, seconds: float) -> None: ...
 
@@ -70,7 +70,7 @@ def each_at_once(items: AsyncIterator[Result]) -> Iterator[Result]:
 
 
 class BlockingLink:
-    """Safe in threads and after a fork, as redis-py's pool is."""
+    """A link that blocks. It is safe in threads and after a fork, as redis-py's pool is."""
 
     def __init__(self, address: Address) -> None:
         self.address, self.redis = address, address.connect()
@@ -114,7 +114,7 @@ class _OwnMailbox:
 
 
 class AsyncLink:
-    """Connections belong to one event loop of one process, so another gets its own."""
+    """A link for asyncio. Each event loop of each process gets connections of its own."""
 
     def __init__(self, address: Address) -> None:
         self.address = address
@@ -151,7 +151,10 @@ class AsyncLink:
 
 
 class _Session:
-    """All answers come to one list, so a thousand calls wait on one connection."""
+    """One event loop's connections.
+
+    All replies come to one list, so all calls wait on one socket.
+    """
 
     def __init__(self, address: Address) -> None:
         self._address, self._key = address, _new_mailbox()
@@ -177,7 +180,7 @@ class _Session:
         await self._lifetime.aclose()
 
     async def _live(self) -> AsyncGenerator[None]:
-        """A loop that ends closes its generators, and so this one's connections."""
+        """Close the connections when this generator is closed, as its loop does when it ends."""
         try:
             yield
         finally:

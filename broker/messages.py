@@ -12,7 +12,7 @@ from shardmill.broker.queues import control_of
 from shardmill.broker.specs import Spec, parse_spec
 from shardmill.broker.wording import some_of, this_worker
 
-#: Of requests and questions. It rises when a worker of the version before would misread one.
+#: The version of all requests. It rises when a worker of the version before would misread one.
 MESSAGE_VERSION = 2
 
 
@@ -40,7 +40,7 @@ class Request(ToWorker):
         return parse_spec(self.job, self.parameters)
 
     def changes_since(self, earlier: Self) -> list[str]:
-        """What makes this another job, as far as that can be told before either is planned."""
+        """Return what makes this another job, as far as that shows before either is planned."""
         ignoring = {"skip_bad_files"} if self.spec.skip_bad_files else set()
         changes = list(self.spec.changes_since(earlier.spec, ignoring=ignoring))
         if self.inputs != earlier.inputs:
@@ -51,7 +51,7 @@ class Request(ToWorker):
 
 
 def check_version(message: str) -> None:
-    """Before it is parsed, since another version's may not be, or may be misread."""
+    """Refuse a message of another version, before parsing it could misread it."""
     if (version := from_json(message).get("version", 1)) != MESSAGE_VERSION:
         raise JobFailed(
             f"The client sends messages of version {version}, and {this_worker()} knows version "
@@ -83,8 +83,8 @@ PLAN, FINISH = "plan", "finish"
 
 
 def control_stage(name: str, spec: Spec) -> Stage:
-    """One short unit, which does not wait behind bulk work."""
-    return Stage(name=name, queue=control_of(spec.queue))
+    """Return one short unit, which does not wait behind bulk work."""
+    return Stage(name=name, queue=control_of(spec.queue_name))
 
 
 class UnitId(NamedTuple):
@@ -132,7 +132,7 @@ class Summary(Message):
     output: str
     files: list[str]
     records: Records
-    #: Figures of this kind of job, such as a tokenizer's `vocab_size`.
+    #: Figures of this type of job, such as a tokenizer's `vocab_size`.
     result: dict[str, JsonValue]
     warnings: list[str]
     #: The output folder held this job's result already, so nothing was done.
@@ -161,7 +161,7 @@ class StageStatus(Stage):
 
 class JobStatus(Message):
     id: str
-    #: The kind of job, such as "ner".
+    #: The type of job, such as "ner".
     job: str
     output: str
     state: Literal["running", "done", "failed", "cancelled"]
@@ -185,5 +185,5 @@ class JobStatus(Message):
 
     @property
     def stage(self) -> StageStatus:
-        """The one that is open, or in which the job ended."""
+        """The stage that is open, or else the one in which the job ended."""
         return next((stage for stage in self.stages if stage.state != "done"), self.stages[-1])

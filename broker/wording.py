@@ -17,12 +17,12 @@ def either(names: Sequence[str]) -> str:
 
 
 def gist_of(error: BaseException) -> str:
-    """A library's message, to stand inside one of ours."""
+    """Return a library's message, to stand inside one of ours."""
     return str(error).strip().partition("\n")[0].partition(" (Request ID")[0].rstrip(". ")
 
 
 def printable(text: str) -> str:
-    """A file's name need not be Unicode, but a message must be."""
+    """Escape what is not Unicode, as in some file names, so that a message can hold the text."""
     return text.encode(errors="backslashreplace").decode()
 
 

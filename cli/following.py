@@ -36,7 +36,7 @@ def follow(
 
 
 def _sees_output(status: JobStatus) -> bool:
-    """Whether this machine has the job's output, and not nothing or an older job's, at its path."""
+    """Return whether this machine has the job's output at its path, and not an older job's."""
     if "://" in status.output:
         return True
     with suppress(OSError, ValueError, KeyError, TypeError):

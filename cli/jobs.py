@@ -1,7 +1,8 @@
-"""`shardmill JOB`: one command for each kind of job."""
+"""`shardmill JOB`: one command for each type of job."""
 
 import sys
 import time
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,11 +10,11 @@ import click
 
 from shardmill.broker.errors import UsageError
 from shardmill.broker.install import extras
-from shardmill.broker.queues import GROUPS, extra_of
+from shardmill.broker.queues import extra_of, group_of
 from shardmill.broker.settings import DeviceChoice, Settings
-from shardmill.broker.specs import RecordSpec, Spec, Transcribe, WithTransformer
+from shardmill.broker.specs import RecordSpec, Spec, Transcribe
 from shardmill.cli.following import DONE, DONE_WITH_FAILED_RECORDS, await_plan, follow
-from shardmill.cli.options import broker_option, device_option, options_of, spec_from
+from shardmill.cli.options import broker_option, device_option, options_of, parameter_for, spec_from
 from shardmill.cli.summary import describe_estimate
 from shardmill.client import Client, FailedRecord, Job
 from shardmill.client.records import MAX_RUN_BYTES
@@ -58,15 +59,26 @@ _RECORD_JOB_OPTIONS = [
 
 def job_command(spec_type: type[Spec]) -> click.Command:
     def command(**values: Any) -> int:
-        spec = spec_from(spec_type, {name: values.pop(name) for name in spec_type.model_fields})
+        own = {name: values.pop(parameter_for(name)) for name in spec_type.model_fields}
+        spec = spec_from(spec_type, own)
         return _Invocation(spec, **values).run()
 
-    options = _OPTIONS + [device_option] * issubclass(spec_type, WithTransformer)
-    for option in reversed(options + _RECORD_JOB_OPTIONS * issubclass(spec_type, RecordSpec)):
+    options = [*_OPTIONS]
+    if any(group_of(queue) == "gpu" for queue in spec_type.all_queues()):
+        options.append(device_option)
+    if issubclass(spec_type, RecordSpec):
+        options += _RECORD_JOB_OPTIONS
+    for option in reversed(options):
         option(command)
     formats = _AUDIO_FORMATS if spec_type is Transcribe else _TEXT_FORMATS
-    about = f"{spec_type.__doc__}\n\n{_ABOUT_INPUTS.format(formats)}"
-    return click.command(spec_type.job, params=list(options_of(spec_type)), help=about)(command)
+    about = f"{spec_type.__doc__ or ''}\n\n{_ABOUT_INPUTS.format(formats)}"
+    made = click.command(spec_type.job, params=list(options_of(spec_type)), help=about)(command)
+    flags = Counter(flag for parameter in made.params for flag in parameter.opts)
+    if taken := [flag for flag, count in flags.items() if count > 1]:
+        raise UsageError(
+            f"Every job has the option {taken[0]}. Rename {spec_type.job}'s own field."
+        )
+    return made
 
 
 @dataclass
@@ -98,7 +110,7 @@ class _Invocation:
         self._check_device()
         if self.texts or _STDIN in self.inputs:
             return self._print_rows()
-        if not self.inputs and not self.spec.tables:
+        if not self.inputs and not self.spec.side_inputs:
             raise click.UsageError("Missing argument 'INPUT...'.")
         if self.estimate:
             return self._print_estimate()
@@ -115,23 +127,23 @@ class _Invocation:
             return self._follow(job)
 
     def _check_device(self) -> None:
-        is_neural = self.spec.queue in GROUPS["gpu"]
-        if self.device and not is_neural:
-            raise UsageError("--device is for jobs on transformers. This one runs on spaCy.")
+        is_on_device = group_of(self.spec.queue_name) == "gpu"
+        if self.device and not is_on_device:
+            raise UsageError("--device is for jobs of the gpu group. This one runs on the CPU.")
         if self.device and not self._is_local:
             raise UsageError(
                 "--device is for a job without a broker. "
                 "On a cluster, use: shardmill worker --queues gpu --device NAME"
             )
-        if self.workers and is_neural:
+        if self.workers and is_on_device:
             raise UsageError(
-                "A job on transformers gets one process for each device. Leave out --workers."
+                "A job of the gpu group gets one process for each device. Leave out --workers."
             )
 
     def _client(self, workers: int | None) -> Client:
         if not self._is_local:
             return Client(self.broker)
-        extras.require(extra_of(self.spec.queue))
+        extras.require(extra_of(self.spec.queue_name))
         return Client.local(workers, device=self.device)
 
     def _follow(self, job: Job[Any]) -> int:
@@ -139,8 +151,8 @@ class _Invocation:
             await_plan(job)
             click.echo(job.id)
             return DONE
-        again = "Run the same command again"
-        stopped = f"Stopped. {again}{', without --overwrite,' * self.overwrite} to resume."
+        how = ", without --overwrite," if self.overwrite else ""
+        stopped = f"Stopped. Run the same command again{how} to resume."
         detached = f"Detached: job {job.id} goes on. Follow it with: shardmill wait {job.id}"
         return follow(
             job, self._started, stopped if self._is_local else detached, is_local=self._is_local

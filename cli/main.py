@@ -6,8 +6,9 @@ import sys
 
 import click
 
+from shardmill.broker import plugins
 from shardmill.broker.errors import ShardmillError, UsageError
-from shardmill.broker.specs import SPECS
+from shardmill.broker.specs.registry import all_spec_types, spec_type_of
 from shardmill.cli.jobs import job_command
 from shardmill.cli.operating import cancel, jobs, retry, status, wait
 from shardmill.cli.report import report
@@ -16,19 +17,21 @@ from shardmill.cli.services import flower, up, worker
 FAILED, WRONG_USAGE = 1, 2
 
 
+class _Commands(click.Group):
+    """The fixed commands, and one for each installed job. A job's is made when it is asked for."""
+
+    def list_commands(self, context: click.Context) -> list[str]:
+        return sorted({*self.commands, *(spec_type.job for spec_type in all_spec_types())})
+
+    def get_command(self, context: click.Context, name: str) -> click.Command | None:
+        if name not in self.commands and name in plugins.names_in(plugins.JOBS):
+            return job_command(spec_type_of(name))
+        return self.commands.get(name)
+
+
 @click.group(
-    commands=[
-        *map(job_command, SPECS.values()),
-        report,
-        up,
-        worker,
-        flower,
-        jobs,
-        status,
-        wait,
-        cancel,
-        retry,
-    ],
+    cls=_Commands,
+    commands=[report, up, worker, flower, jobs, status, wait, cancel, retry],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="Exit status: 0 done; 1 the job failed; 2 wrong usage; 3 done, with failed records; "
     "130 interrupted.",

@@ -40,30 +40,41 @@ _METAVARS = {"integer": "N", "number": "X", "string": "TEXT"}
 
 
 def options_of(spec_type: type[Spec]) -> list[click.Option]:
-    """The job's own options, then those of all jobs. pydantic does the parsing, not click."""
-    schemas = spec_type.model_json_schema(mode="serialization")["properties"]
+    """Return the job's own options, then those of all jobs. pydantic parses their values."""
+    schema = spec_type.model_json_schema(mode="serialization", by_alias=False)
     shared = [*RecordSpec.model_fields]
-    names = sorted(
-        spec_type.model_fields, key=lambda name: (name in Spec.model_fields, name in shared)
-    )
-    return [_option(spec_type, name, schemas[name]) for name in names]
+    names = sorted(spec_type.model_fields, key=lambda n: (n in Spec.model_fields, n in shared))
+    return [_option(spec_type, name, schema) for name in names]
 
 
-def _option(spec_type: type[Spec], name: str, schema: Mapping[str, Any]) -> click.Option:
+def parameter_for(field: str) -> str:
+    """Return the name under which click passes a field's value, apart from the command's own."""
+    return f"field_{field}"
+
+
+def _option(spec_type: type[Spec], name: str, whole: Mapping[str, Any]) -> click.Option:
+    schema = whole["properties"][name]
     value = schema.get("anyOf", [schema])[0]
-    default = schema.get("default")
-    default = ",".join(default) if isinstance(default, list) else default
-    if value["type"] == "boolean":
-        return click.Option(
-            [spec_type.option(name), name], is_flag=True, help=schema["description"]
-        )
+    if "$ref" in value:  # An enum.
+        value = whole["$defs"][value["$ref"].rpartition("/")[2]]
+    flag, about, default = (
+        spec_type.option(name),
+        schema.get("description", ""),
+        schema.get("default"),
+    )
+    if isinstance(default, list):
+        default = ",".join(map(str, default))
+    if value.get("type") == "boolean":
+        flags = f"{flag}/--no-{flag[2:]}" if default else flag
+        default = bool(default)
+        return click.Option([flags, parameter_for(name)], is_flag=True, default=default, help=about)
     return click.Option(
-        [spec_type.option(name), name],
-        multiple=value["type"] == "array",
+        [flag, parameter_for(name)],
+        multiple=value.get("type") in ("array", "object"),
         metavar=schema.get("metavar")
-        or "|".join(value.get("enum", ()))
-        or _METAVARS[value.get("items", value)["type"]],
-        help=schema["description"] + ("" if default in (None, "") else f"  [default: {default}]"),
+        or "|".join(map(str, value.get("enum", ())))
+        or _METAVARS.get(value.get("items", value).get("type"), "VALUE"),
+        help=about if default in (None, "") else f"{about}  [default: {default}]",
     )
 
 

@@ -17,7 +17,10 @@ _REDRAW_SECONDS = 0.1
 
 @contextmanager
 def show_progress(*, expects_worker: bool) -> Iterator[Callable[[JobStatus], None]]:
-    """`expects_worker`: a worker is being started, so there is no need to ask for one."""
+    """Give a function that draws a job's status.
+
+    With `expects_worker` one is being started, so the user is not asked for one.
+    """
     console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
     said: set[str] = set()
     with _bars(console) if console.is_interactive else _lines(console) as draw:
@@ -72,7 +75,7 @@ def _bars(console: Console) -> Iterator[Callable[[JobStatus], None]]:
 
 @contextmanager
 def _lines(console: Console) -> Iterator[Callable[[JobStatus], None]]:
-    """A line when a stage starts, every few seconds while it runs, and when it is done."""
+    """Give a function that prints a line when a stage starts or ends, and every few seconds."""
     last: dict[str, tuple[str, float]] = {}
 
     def draw(status: JobStatus) -> None:

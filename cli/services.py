@@ -3,7 +3,7 @@
 import os
 import shlex
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,14 +16,14 @@ from shardmill.broker.address import Address, reachable_name
 from shardmill.broker.errors import UsageError
 from shardmill.broker.install import extras
 from shardmill.broker.ledger.ledger import Ledger
-from shardmill.broker.queues import GROUPS, expand, extra_of
+from shardmill.broker.queues import GROUPS, expand, extra_of, group_of
 from shardmill.broker.settings import DeviceChoice, Settings
 from shardmill.broker.specs.spec import locate_if_path
 from shardmill.cli.options import broker_option, device_option
 from shardmill.client.locations import absolute
 
 if TYPE_CHECKING:
-    from shardmill.workers.pool import Pool
+    from shardmill.workers.pools import Pool
 
 _LOOPBACK = "127.0.0.1"
 _PORTS = click.IntRange(1, 65535)
@@ -65,6 +65,14 @@ def _worker_options(default_queues: str) -> Callable[[Any], Any]:
             help="Load this spaCy model or transformer at the start. Repeat it for more.",
         ),
         click.option(
+            "--import",
+            "modules",
+            metavar="MODULE",
+            multiple=True,
+            help="Import this module, from the current folder or an installed package, and let "
+            "map run its functions. Repeat it for more.",
+        ),
+        click.option(
             "--root",
             metavar="PATH|URL",
             multiple=True,
@@ -88,11 +96,11 @@ def worker(queues: str | None, broker: str | None, **options: Any) -> None:
 
     SIGTERM or Ctrl-C lets the running units end. A second one stops at once.
     """
-    served = _installed(queues or "cpu")
-    from shardmill.workers.supervisor import Supervisor
-
+    served = _installed(queues or "cpu", options["modules"])
     address = _reachable(broker)
     pools = _pools(served, **options)
+    from shardmill.workers.supervisor import Supervisor
+
     _announce(pools, address)
     Supervisor(address, pools).run()
 
@@ -158,14 +166,13 @@ def up(
 
     SIGTERM or Ctrl-C lets the running units end. A second one stops at once.
     """
-    groups = [
-        name for name, own in GROUPS.items() if any(extras.is_installed(extra_of(q)) for q in own)
-    ]
-    served = _installed(queues or ",".join(groups) or "cpu")
+    modules = options["modules"]
+    groups = [group for group in GROUPS if any(map(_can_serve, expand([group], modules)))]
+    served = _installed(queues or ",".join(groups) or "cpu", modules)
+    pools = _pools(served, **options)
     from shardmill.workers.standalone import Standalone
     from shardmill.workers.supervisor import Supervisor
 
-    pools = _pools(served, **options)
     standalone = Standalone(
         Path(absolute(folder)) if folder else user_data_path("shardmill"), host, port
     )
@@ -193,20 +200,29 @@ def _pools(
     device: DeviceChoice | None,
     model_memory: int | None,
     preload: tuple[str, ...],
+    modules: tuple[str, ...],
     root: tuple[str, ...],
 ) -> list["Pool"]:
+    from shardmill.workers.capacity import keep_libraries_to_one_thread
+
+    keep_libraries_to_one_thread()
+    from shardmill.tasks.jobs.map import importing
     from shardmill.workers.devices import find_devices
+    from shardmill.workers.pools import pools_for
     from shardmill.workers.preloading import warming_request
-    from shardmill.workers.supervisor import pools_for
 
     roots = [*map(absolute, root or Settings.load().root.splitlines())]
     if missing := [each for each in roots if "://" not in each and not Path(each).is_dir()]:
         raise UsageError(f"There is no folder {missing[0]}. Give --root one that exists.")
     os.environ["SHARDMILL_ROOT"] = "\n".join(roots)
-    has_gpu_group = not set(queues).isdisjoint(GROUPS["gpu"])
+    importing.allow(modules, [str(Path.cwd())])
+    for module in modules:
+        importing.source_of(module)  # A missing module or a syntax error stops the worker now.
+    groups = set(map(group_of, queues))
+    has_gpu_group = "gpu" in groups
     if (device or model_memory) and not has_gpu_group:
         raise UsageError("--device and --model-memory are for --queues gpu.")
-    if concurrency and set(queues).isdisjoint(GROUPS["cpu"]):
+    if concurrency and "cpu" not in groups:
         raise UsageError("--concurrency is for --queues cpu. A device always gets one process.")
     devices = find_devices(device, model_memory) if has_gpu_group else []
     requests = [
@@ -215,14 +231,18 @@ def _pools(
     return pools_for(queues, concurrency, devices, preload=requests)
 
 
-def _installed(names: str) -> list[str]:
-    """The queues to serve. A group means those of its queues that this install can."""
+def _installed(names: str, modules: Sequence[str]) -> list[str]:
+    """Return the queues to serve. A group means those of its queues that this install can."""
     listed = [name.strip() for name in names.split(",")]
     for name in listed:
-        needed = [extra_of(queue) for queue in expand([name])]
-        if not any(map(extras.is_installed, needed)):
-            extras.require(needed[0])
-    return [queue for queue in expand(listed) if extras.is_installed(extra_of(queue))]
+        queues = expand([name], modules)
+        if not any(map(_can_serve, queues)):
+            extras.require(extra_of(queues[0]))
+    return list(filter(_can_serve, expand(listed, modules)))
+
+
+def _can_serve(queue: str) -> bool:
+    return extras.is_installed(extra_of(queue))
 
 
 def _announce(pools: list["Pool"], address: Address) -> None:
@@ -235,7 +255,7 @@ def _say(text: str) -> None:
 
 
 def _reachable(url: str | None) -> Address:
-    """A wrong address fails now. A broker that goes away later is waited for."""
+    """Return the broker's address, or fail now if it is wrong. A later outage is waited for."""
     address = Address.resolve(url)
     with closing(Ledger(address)) as ledger:
         ledger.ping()

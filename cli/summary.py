@@ -9,7 +9,7 @@ from shardmill.client import Estimate, JobStatus, Records, Summary
 
 
 def describe(summary: Summary, seconds: float, *, is_here: bool) -> str:
-    """`is_here`: this machine sees the output."""
+    """Describe a finished job. `is_here` tells whether this machine sees its output."""
     records = summary.records
     headline = f"Done in {duration(seconds)}."
     if summary.already_finished:
@@ -36,9 +36,9 @@ def describe(summary: Summary, seconds: float, *, is_here: bool) -> str:
 
 
 def describe_estimate(estimate: Estimate) -> str:
+    failing = f", of which {estimate.failed:,} fail" if estimate.failed else ""
     rows = {
-        "records": f"{estimate.records:,}"
-        + f", of which {estimate.failed:,} fail" * (estimate.failed > 0),
+        "records": f"{estimate.records:,}{failing}",
         "time": f"{duration(estimate.seconds)}, with {estimate.slots} at once",
         "output": decimal(estimate.output_bytes),
     }
@@ -59,18 +59,11 @@ def describe_job(job: JobStatus) -> str:
 def describe_jobs(jobs: list[JobStatus]) -> str:
     def cells(job: JobStatus) -> list[str]:
         stage, records = job.stage, job.records
-        progress = stage.name + f" {stage.done / max(stage.total, 1):.0%}" * bool(stage.measure)
+        share = f" {stage.done / max(stage.total, 1):.0%}" if stage.measure else ""
+        progress = "" if job.state == "done" else stage.name + share
         submitted = f"{job.submitted.astimezone():%Y-%m-%d %H:%M}" if job.submitted else ""
         counts = [f"{records.succeeded:,}", f"{records.failed:,}"]
-        return [
-            job.id,
-            job.job,
-            job.state,
-            progress * (job.state != "done"),
-            *counts,
-            submitted,
-            job.output,
-        ]
+        return [job.id, job.job, job.state, progress, *counts, submitted, job.output]
 
     header = ["ID", "JOB", "STATE", "STAGE", "SUCCEEDED", "FAILED", "SUBMITTED", "OUTPUT"]
     rows = [header, *map(cells, jobs)]

@@ -28,6 +28,8 @@ from shardmill.broker.specs import (
     FreqRow,
     Generate,
     GenerateRow,
+    Map,
+    MapRow,
     Ner,
     NerRow,
     Parse,
@@ -51,6 +53,7 @@ from shardmill.broker.specs import (
     TranscribeRow,
     Translate,
     TranslateRow,
+    Value,
 )
 from shardmill.client.async_client import AsyncClient
 from shardmill.client.async_job import AsyncJob
@@ -76,6 +79,8 @@ __all__ = [
     "JobFailed",
     "JobNotFound",
     "JobStatus",
+    "Map",
+    "MapRow",
     "Ner",
     "NerRow",
     "NoWorker",
@@ -107,5 +112,6 @@ __all__ = [
     "Translate",
     "TranslateRow",
     "UsageError",
+    "Value",
     "WaitTimeout",
 ]

@@ -109,7 +109,7 @@ class AsyncClient:
             parameters = parameters_for_lines(spec)
         else:
             locations = [] if first is None else [first, *[each async for each in given]]
-            files = _paths(locations) if locations or not spec.tables else []
+            files = _paths(locations) if locations or not spec.side_inputs else []
             parameters = spec.parameters
         request = Request(
             job=spec.job,
@@ -119,7 +119,7 @@ class AsyncClient:
             overwrite=overwrite,
             retry=retry,
         )
-        connection.prepare_for(spec)
+        await connection.prepare_for(spec)
         return AsyncJob(await submit(connection, request, idempotency_key), request, connection)
 
     @overload
@@ -155,8 +155,8 @@ class AsyncClient:
         """
         _check_is_record_job(spec)
         rpc = run_request(spec.located(absolute), records)
-        self._connection.prepare_for(spec)
-        [reply] = await call_workers(self._connection, spec.queue, [rpc], RunReply, timeout)
+        await self._connection.prepare_for(spec)
+        [reply] = await call_workers(self._connection, spec.queue_name, [rpc], RunReply, timeout)
         for notice in reply.notices:
             log.info(notice)
         if reply.failures and not return_errors:
@@ -171,11 +171,10 @@ class AsyncClient:
         return AsyncJob(job_id, await self._connection.request(job_id), self._connection)
 
     async def jobs(self, latest: int = 50) -> list[JobStatus]:
-        """All running jobs and the `latest` that have ended, the newest first."""
+        """Return all running jobs and the `latest` that have ended, the newest first."""
         found = (await self._connection.overview(latest=max(latest, 0))).jobs
-        return sorted(found, key=lambda job: job.submitted.timestamp() if job.submitted else 0)[
-            ::-1
-        ]
+        found.sort(key=lambda job: job.submitted.timestamp() if job.submitted else 0)
+        return found[::-1]
 
     async def estimate(
         self, spec: RecordSpec[Any], inputs: Files, *, output: Location | None = None
@@ -189,11 +188,11 @@ class AsyncClient:
             inputs=_paths([inputs] if isinstance(inputs, str | os.PathLike) else inputs),
             output=absolute(output) if output else "",
         )
-        self._connection.prepare_for(spec)
-        slots = await await_slots(self._connection, spec.queue)
+        await self._connection.prepare_for(spec)
+        slots = await await_slots(self._connection, spec.queue_name)
         shares = min(slots, _MOST_SAMPLING_SLOTS)
         rpcs = [EstimateRequest(request=request, share=n, shares=shares) for n in range(shares)]
-        parts = await call_workers(self._connection, spec.queue, rpcs, Measurement)
+        parts = await call_workers(self._connection, spec.queue_name, rpcs, Measurement)
         return _estimate(parts, slots, spec.limit, time.monotonic() - started)
 
     async def close(self) -> None:
@@ -209,15 +208,18 @@ class AsyncClient:
     async def _upload(
         self, spec: Spec, records: AsyncIterator[Any], output: str, is_known: bool
     ) -> list[str]:
-        """A chunk is named by its content, so the same records make the same job."""
-        self._connection.prepare_for(spec)
+        """Send records in chunks, and return their paths.
+
+        A chunk is named by its content, so the same records make the same job.
+        """
+        await self._connection.prepare_for(spec)
         files: list[str] = []
         async for lines in chunks_of(records, spec):
             name = f"{UPLOADS}/{len(files):08}-{sha256(lines.encode()).hexdigest()[:24]}.jsonl"
             files.append(f"{output}/{name}")
             if not is_known:
                 rpc = UploadRequest(output=output, file=name, lines=lines)
-                await call_workers(self._connection, control_of(spec.queue), [rpc], Message)
+                await call_workers(self._connection, control_of(spec.queue_name), [rpc], Message)
         return files
 
 

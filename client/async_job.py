@@ -53,7 +53,7 @@ class AsyncJob(Generic[RowT]):
                 return status.summary
 
     def results(self) -> AsyncIterator[RowT]:
-        """The rows in input order, as soon as they are committed. Raises as `wait` does."""
+        """Yield the rows in input order, as soon as they are committed. Raises as `wait` does."""
         spec = self._request.spec
         if not isinstance(spec, RowSpec) or spec.format not in ("jsonl", "parquet"):
             raise UsageError("This job writes files and no rows. `wait` gives their names.")
@@ -82,7 +82,7 @@ class AsyncJob(Generic[RowT]):
         return await self.status()
 
     async def retry(self) -> "AsyncJob[RowT]":
-        """A new job that does the units which are missing or had failed records."""
+        """Start a new job that does the units which are missing or had failed records."""
         status = await self.status()
         if status.state == "running":
             raise UsageError(f"Job {self.id} still runs. Wait for it, or cancel it first.")
@@ -128,7 +128,7 @@ class AsyncJob(Generic[RowT]):
 
 
 class _Polling:
-    """A job's status, again and again: promptly for a short job, and lightly for a long one."""
+    """Reads a job's status again and again: often for a short job, and seldom for a long one."""
 
     def __init__(self, job: AsyncJob[BaseModel], timeout: float | None) -> None:
         self._job, self._timeout = job, timeout

@@ -105,7 +105,7 @@ class Client:
         return Job(at_once(self._client.job(job_id)))
 
     def jobs(self, latest: int = 50) -> list[JobStatus]:
-        """All running jobs and the `latest` that have ended, the newest first."""
+        """Return all running jobs and the `latest` that have ended, the newest first."""
         return at_once(self._client.jobs(latest))
 
     def estimate(

@@ -1,5 +1,6 @@
 """What a client and its jobs share: the ledger, and the local cluster if there is one."""
 
+import time
 from hashlib import sha256
 from typing import TYPE_CHECKING, Self
 
@@ -9,18 +10,22 @@ from shardmill.broker.install import extras
 from shardmill.broker.ledger.status import Overview, read_overview
 from shardmill.broker.link import AsyncLink, BlockingLink, Link
 from shardmill.broker.messages import JobStatus, Request
-from shardmill.broker.queues import extra_of
+from shardmill.broker.queues import extra_of, group_of, how_to_serve, module_of
 from shardmill.broker.settings import DeviceChoice, Settings
 from shardmill.broker.specs import Spec
 
 if TYPE_CHECKING:
     from shardmill.workers.local import LocalCluster
 
+_PATIENCE_SECONDS = 3  # For a worker that is starting to show itself.
+
 
 class Connection:
     def __init__(self, link: Link, cluster: "LocalCluster | None" = None) -> None:
         self.link, self.cluster = link, cluster
         self.lease_seconds = Settings.load().lease_seconds
+        #: The queues of map for which a worker has been seen.
+        self._offered: set[str] = set()
 
     @classmethod
     def local(
@@ -34,10 +39,31 @@ class Connection:
         cluster = LocalCluster(workers, device)
         return cls(link(Address(cluster.url)), cluster)
 
-    def prepare_for(self, spec: Spec) -> None:
+    async def prepare_for(self, spec: Spec) -> None:
+        """Start a local worker for a job, or refuse a function that no cluster's worker offers."""
+        queue = spec.queue_name
         if self.cluster:
-            extras.require(extra_of(spec.queue))
+            extras.require(extra_of(queue))
             self.cluster.serve(spec)
+        elif module_of(queue) and queue not in self._offered:
+            await self._check_offered(queue)
+
+    async def _check_offered(self, queue: str) -> None:
+        """Refuse a queue of map that no live worker serves.
+
+        Without any worker, the job just waits.
+        """
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while (overview := await self.overview(ids=[])).workers:
+            if overview.slots[queue]:
+                self._offered.add(queue)
+                return
+            if time.monotonic() > deadline:
+                raise UsageError(
+                    f"No {group_of(queue)} worker of this cluster has imported {module_of(queue)}. "
+                    f"Start one with: {how_to_serve(queue)}"
+                )
+            await self.link.pause(0.1)
 
     async def job_with(self, key: str | None) -> str | None:
         return (
@@ -58,11 +84,11 @@ class Connection:
         return jobs[0]
 
     async def slots_of(self, queue: str) -> int:
-        """How many of its units the live workers can run at once."""
+        """Return how many units of a queue the live workers can run at once."""
         return (await self.overview(ids=[])).slots[queue]
 
     async def overview(self, **which: object) -> Overview:
-        """Of the jobs with these `ids`, or else of the running ones and the `latest` others."""
+        """Read the workers, and the jobs with these `ids` or the running and `latest` ones."""
         if self.cluster:
             self.cluster.check()
         return read_overview(await self.link.call("ledger/read", **which))

@@ -24,7 +24,7 @@ class Job(Generic[RowT]):
         return at_once(self._job.wait(timeout, progress))
 
     def results(self) -> Iterator[RowT]:
-        """The rows in input order, as soon as they are committed."""
+        """Yield the rows in input order, as soon as they are committed."""
         return each_at_once(self._job.results())
 
     def errors(self) -> Iterator[FailedRecord]:
@@ -36,5 +36,5 @@ class Job(Generic[RowT]):
         return at_once(self._job.cancel())
 
     def retry(self) -> "Job[RowT]":
-        """A new job that does the units which are missing or had failed records."""
+        """Start a new job that does the units which are missing or had failed records."""
         return Job(at_once(self._job.retry()))

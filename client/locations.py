@@ -18,7 +18,7 @@ _CREDENTIAL = re.compile(
 
 
 def absolute(location: Location) -> str:
-    """Links are kept as they are, since the workers may see other targets."""
+    """Return an absolute path or a URL. Links stay, since the workers may see other targets."""
     name = os.fspath(location).removeprefix("file://")
     if not name:
         raise UsageError("An input or the output is an empty string. Give a path.")
@@ -37,7 +37,7 @@ def absolute(location: Location) -> str:
 
 
 def absolute_input(location: Location) -> str:
-    """In a relative glob, the working folder's own name is not part of the pattern."""
+    """Return an absolute input. In a relative glob, the current folder's own name is escaped."""
     name, path = os.fspath(location), absolute(location)
     is_relative = "://" not in name and not name.startswith(("/", "~", "nltk:"))
     if is_relative and glob.has_magic(name) and not Path(path).exists():

@@ -53,7 +53,10 @@ def parameters_for_lines(spec: Spec) -> dict[str, JsonValue]:
 
 
 async def chunks_of(records: AsyncIterator[Any], spec: Spec) -> AsyncIterator[str]:
-    """A record without an id gets its place as one, as in `run`, and not its chunk's name."""
+    """Yield records as chunks of JSON lines.
+
+    A record without an id gets its place as one, as in `run`.
+    """
     lines: list[str] = []
     size = place = 0
     async for record in records:

@@ -1,4 +1,4 @@
-"""Put questions to the workers, and wait for their answers."""
+"""Send requests to the workers, and wait for their replies."""
 
 import json
 import logging
@@ -44,7 +44,7 @@ async def call_workers(
 
 
 async def await_slots(connection: Connection, queue: str) -> int:
-    """How many units of this queue can run at once. Waits for a worker that is starting."""
+    """Return how many units of this queue can run at once. Waits for a worker that is starting."""
     started = time.monotonic()
     while not (slots := await connection.slots_of(queue)):
         if not connection.cluster and time.monotonic() - started > _PATIENCE_SECONDS:
@@ -65,7 +65,7 @@ class _Call:
         self.open = {_name_for(request): request for request in requests}
         self._served = time.monotonic()
         self._deadline = inf if timeout is None else self._served + timeout
-        #: Questions that the broker does not have, and how many reminders have found that.
+        #: The requests that the broker does not have, and how many reminders have found that.
         self._missing = dict.fromkeys(self.open, 2)
 
     async def replies(self, mailbox: Mailbox) -> dict[str, str]:
@@ -90,7 +90,11 @@ class _Call:
         return replies
 
     async def _send(self, name: str, mailbox: Mailbox) -> None:
-        """One that is missing once may have been answered this moment. Then it is asked anew."""
+        """Send a request, or remind the broker of it.
+
+        A request that is missing once may have been served this moment. If it is missing twice, it
+        is sent anew.
+        """
         request = self.open[name]
         state = await self._connection.link.call(
             "rpc/send",
@@ -123,7 +127,7 @@ class _Call:
 
 
 def _name_for(request: RpcRequest) -> str:
-    """As `rpc/lua/prelude.lua` describes it."""
+    """Return a fresh name for a request, in the form that `rpc/lua/prelude.lua` describes."""
     if not isinstance(request, RunRequest):
         return token_hex(8)
     lane = blake2b(json.dumps([request.job, request.parameters]).encode(), digest_size=16)

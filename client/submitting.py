@@ -11,7 +11,6 @@ from shardmill.broker.messages import PLAN, Request, control_stage, folder_in_us
 from shardmill.broker.queues import control_of
 from shardmill.broker.rpc.requests import Changes, SameJobRequest
 from shardmill.broker.specs import Spec
-from shardmill.broker.specs.spec import TUNING_OPTIONS
 from shardmill.client.connection import Connection, hashed_key
 from shardmill.client.rpc import call_workers
 
@@ -53,13 +52,15 @@ async def submit(connection: Connection, request: Request, key: str | None = Non
 async def _changes_since(
     connection: Connection, request: Request, job_id: str, running: Request
 ) -> list[str]:
-    """A worker compares as it does for a resume, since only it sees the files and the model.
+    """Return what makes a request another job than the running one.
+
+    A worker compares them as it does for a resume, since only it sees the files and the model.
 
     Without a plan or a worker, the requests are compared. So are those for records that were
     sent, whose names tell their content.
     """
     is_planned = (await connection.status(job_id)).started is not None
-    queue = control_of(request.spec.queue)
+    queue = control_of(request.spec.queue_name)
     if is_planned and not any(map(is_upload, request.inputs)) and await connection.slots_of(queue):
         with suppress(NoWorker):
             [reply] = await call_workers(
@@ -70,8 +71,8 @@ async def _changes_since(
 
 
 def _say_what_stays(job_id: str, running: Spec, wanted: Spec) -> None:
-    """Of the options that may change between a job's runs, a live one takes only --max-errors."""
-    for name in sorted({*TUNING_OPTIONS, "skip_bad_files"} - {"max_errors"}):
+    """Tell the user which options a running job keeps. It takes on only a new --max-errors."""
+    for name in sorted({*wanted.tuning_options, "skip_bad_files"} - {"max_errors"}):
         if getattr(running, name, None) != getattr(wanted, name, None):
             log.info(
                 "Job %s is running already, and keeps its own %s.", job_id, wanted.option(name)

@@ -1,4 +1,4 @@
-"""Print tasks/jobs/encode/character_classes.txt, by asking tokenizers' regex engine about each code point.
+"""Print encode's character_classes.txt, by asking tokenizers' regex engine about each code point.
 
 Python's `unicodedata`, the `regex` package and Oniguruma each know another version of Unicode.
 Oniguruma will apply the tokenizer, so its classes are the ones to train with.

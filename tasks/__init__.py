@@ -1,1 +1,1 @@
-"""The work: plain functions that run without Celery, and `binding`, which ties them to it."""
+"""The work that workers do. Only `celery_tasks` knows Celery."""

@@ -1,4 +1,4 @@
-"""The Celery tasks: run a unit, join a team, answer a question."""
+"""The Celery tasks: run a unit, join a team, reply to a request."""
 
 from contextlib import suppress
 from typing import Any
@@ -54,9 +54,9 @@ def bind(app: Celery, ledger: Ledger) -> None:
             return "left"
         except Exception as error:
             if may_pass(error):  # The leader will miss this member, and call a new team.
-                ledger.notify(job, str(as_failure(error, "A worker of the merge")))
+                ledger.notify(job, str(as_failure(error, "A worker of the team")))
                 return "left"
-            member.beat(str(as_failure(error, "A worker of the merge", RESUME)))
+            member.beat(str(as_failure(error, "A worker of the team", RESUME)))
             return "failed"
         finally:
             member.leave()

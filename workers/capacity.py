@@ -12,7 +12,7 @@ _CGROUP = Path("/sys/fs/cgroup")
 
 
 def default_slots(cgroup: Path = _CGROUP) -> int:
-    """The cores, as memory allows."""
+    """Return the cores, as memory allows."""
     free = min(psutil.virtual_memory().available, memory(cgroup))
     return max(min(cores(cgroup), free // _BYTES_PER_SLOT), 1)
 
@@ -30,3 +30,9 @@ def memory(cgroup: Path = _CGROUP) -> int:
     with suppress(OSError, ValueError):
         return min(total, int((cgroup / "memory.max").read_text()))
     return total
+
+
+def keep_libraries_to_one_thread() -> None:
+    """Call this before NumPy is imported. Threads would only compete with the slots."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")

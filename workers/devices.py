@@ -35,7 +35,7 @@ def find_devices(choice: DeviceChoice | None, model_memory: int | None) -> list[
 
 
 def assign(gpus: Sequence[Gpu], choice: DeviceChoice, model_memory: int | None) -> list[Device]:
-    """A device for each GPU of the chosen kind, or else one for the CPU."""
+    """Return a device for each GPU of the chosen kind, or else one for the CPU."""
     if chosen := [gpu for gpu in gpus if choice in ("auto", gpu.kind)]:
         # torch numbers the GPUs that this process may see. The next process needs their real names.
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
@@ -56,7 +56,8 @@ def assign(gpus: Sequence[Gpu], choice: DeviceChoice, model_memory: int | None) 
             f"torch {version('torch')} finds no {choice} device. Check the driver and that this "
             "build of torch supports it, or give --device cpu."
         )
-    name, memory = "the CPU" + ", since no GPU was found" * (choice == "auto"), capacity.memory()
+    name = "the CPU, since no GPU was found" if choice == "auto" else "the CPU"
+    memory = capacity.memory()
     budget = model_memory or int(memory * _SHARE_OF_MACHINE)
     return [Device("cpu", name, memory, budget, threads=capacity.cores())]
 

@@ -1,8 +1,8 @@
 """The keeper: the one process of a worker that runs no library's code, and so is never held up.
 
 It tells the ledger that the worker lives, sweeps for lost work, and beats for the processes whose
-own threads cannot (see `tasks/runtime/heartbeat.py`). It does not beat for one that is dead or stopped, or
-that has been silent for SHARDMILL_STALL_SECONDS, so such a process still loses its work.
+own threads cannot (see `tasks/runtime/heartbeat.py`). It does not beat for one that is dead or
+stopped, or that has been silent for SHARDMILL_STALL_SECONDS, so such a process loses its work.
 """
 
 import logging

@@ -20,7 +20,7 @@ from threading import Lock
 
 from shardmill.broker.errors import BrokerError, JobFailed, UsageError
 from shardmill.broker.install.embedded import server_command
-from shardmill.broker.queues import GROUPS
+from shardmill.broker.queues import TRANSFORMER_QUEUES, group_of, module_of
 from shardmill.broker.settings import DeviceChoice
 from shardmill.broker.specs import Spec
 from shardmill.workers.capacity import default_slots
@@ -29,6 +29,7 @@ from shardmill.workers.devices import find_devices
 _GUARD = 'trap "" HUP INT TERM; read _; rm -rf -- "$1"; kill -9 0'
 _MAX_SOCKET_FOLDER = 60  # A socket's whole path must fit in about 100 bytes.
 _START_SECONDS = 30
+_STDERR = 2
 
 
 class LocalCluster:
@@ -62,15 +63,11 @@ class LocalCluster:
         """Start a worker for this job's queue, unless there is one."""
         with self._lock:
             self.check()
-            is_neural = spec.queue in GROUPS["gpu"]
-            queues = GROUPS["gpu"] if is_neural else (spec.queue,)  # A device gets one process.
+            queue = spec.queue_name
+            # The built-in jobs on transformers share one process for each device.
+            queues = TRANSFORMER_QUEUES if queue in TRANSFORMER_QUEUES else (queue,)
             if queues not in self._workers:
-                devices = find_devices(self._device, None) if is_neural else []
-                slots = self._slots or max(default_slots(), spec.least_slots)
-                order = {"queues": queues, "concurrency": slots, "devices": devices}
-                arguments = [self.url, json.dumps(order | {"job": spec.job})]
-                worker = [sys.executable, "-P", "-m", "shardmill.workers", *arguments]
-                self._workers[queues] = self._start(worker)
+                self._workers[queues] = self._start_worker(queues, spec)
 
     def check(self) -> None:
         """Raise if a process that nothing restarts has ended, since no job could then go on."""
@@ -96,17 +93,30 @@ class LocalCluster:
             shutil.rmtree(self._folder, ignore_errors=True)
 
     def _disown(self) -> None:
-        """A forked child must neither keep the pipe open nor stop its parent's cluster."""
+        """Forget the cluster in a forked child, which must not keep its pipe open or stop it."""
         processes, self._processes = self._processes, []
         if processes and processes[0].stdin:
             processes[0].stdin.close()
 
-    def _start(self, command: list[str]) -> subprocess.Popen[bytes]:
+    def _start_worker(self, queues: tuple[str, ...], spec: Spec) -> subprocess.Popen[bytes]:
+        order = {
+            "queues": queues,
+            "concurrency": self._slots or max(default_slots(), spec.least_slots),
+            "devices": find_devices(self._device, None) if group_of(queues[0]) == "gpu" else [],
+            "job": spec.job,
+        }
+        module = module_of(queues[0])
+        imports = [[module], [str(Path.cwd()), *filter(None, sys.path)]] if module else [[], []]
+        arguments = [self.url, json.dumps(order), json.dumps(imports)]
+        command = [sys.executable, "-P", "-m", "shardmill.workers", *arguments]
+        return self._start(command, may_print=bool(module))
+
+    def _start(self, command: list[str], *, may_print: bool = False) -> subprocess.Popen[bytes]:
         with self._log.open("ab") as log:
             process = subprocess.Popen(
                 command,
                 stdin=subprocess.DEVNULL,
-                stdout=log,
+                stdout=_STDERR if may_print else log,  # Our own stdout is for rows.
                 stderr=log,
                 env={**os.environ, "TMPDIR": str(self._folder)},  # Killed, they cannot tidy up.
                 process_group=self._processes[0].pid,

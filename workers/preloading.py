@@ -18,7 +18,10 @@ _RECORD = b'{"text": "Ada lives in London.", "question": "Where?", "audio": ""}\
 def warming_request(
     model: str, queues: Sequence[str], devices: Sequence[Device], notify: Notify
 ) -> RunRequest:
-    """This fetches the model. It loads nothing, so it may run before any fork."""
+    """Fetch a model, and return a request that loads it.
+
+    Nothing is loaded yet, so forks are safe.
+    """
     is_transformer = Path(model, "config.json").exists() or (
         "/" in model and not model.startswith("/")
     )
@@ -32,7 +35,7 @@ def warming_request(
     before = dict(os.environ)
     os.environ.update(devices[0].environment() if devices else {})
     try:
-        for spec in (spec for spec in specs if spec.queue in queues):
+        for spec in (spec for spec in specs if spec.queue_name in queues):
             try:
                 record_job_type_of(spec).resolve(spec, notify)
             except UsageError as error:

@@ -7,6 +7,7 @@ one process. There it is a thread, which gets the device between two batches of 
 import logging
 import os
 import signal
+import sys
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -16,8 +17,10 @@ from threading import Event, Thread
 from shardmill.broker.address import Address
 from shardmill.broker.errors import BrokerError
 from shardmill.broker.ledger.ledger import Ledger
+from shardmill.broker.queues import module_of
 from shardmill.broker.rpc.inbox import Inbox
 from shardmill.broker.rpc.requests import RunRequest
+from shardmill.tasks.jobs.map.importing import import_allowed
 from shardmill.tasks.rpc.replies import reply_to_all
 from shardmill.tasks.rpc.run import batcher_of
 from shardmill.tasks.runtime.turns import TURNS
@@ -33,7 +36,7 @@ _THREADS = 2  # So that a short request need not wait for the end of a long one.
 
 
 def warm(requests: Sequence[RunRequest]) -> None:
-    """Load these lanes' models and run them once."""
+    """Load these requests' models and run them once."""
     for request in requests:
         try:
             list(batcher_of(request).replies([request.content], log.info))
@@ -46,6 +49,9 @@ def run_process(queues: Sequence[str], address: Address, supervisor: int) -> Non
     signals: list[int] = []
     for stop in STOP_SIGNALS:
         signal.signal(stop, lambda number, frame: signals.append(number))
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    if not all(map(module_of, queues)):  # A function's own module can wait for its first request.
+        import_allowed()
     _serve(queues, address, _MOST_IN_A_PROCESS, lambda: not signals and os.getppid() == supervisor)
 
 
@@ -77,7 +83,7 @@ def start_threads(
 def _serve(queues: Sequence[str], address: Address, most: int, go_on: Callable[[], bool]) -> None:
     inbox, order = Inbox(Ledger(address)), deque(queues)
     while go_on():
-        with suppress(BrokerError):  # The pools report it. The askers will ask again.
+        with suppress(BrokerError):  # The pools report it. The callers will send again.
             if found := inbox.next_run(order, _WAIT_SECONDS):
                 queue, name = found
                 order.rotate()  # The first list that has a request is served.

@@ -25,7 +25,7 @@ _START_SECONDS = 120  # A broker reads its jobs back first.
 
 class Standalone:
     def __init__(self, folder: Path, host: str, port: int | None) -> None:
-        """Without a `port`, the broker listens only on a socket that is private to this user."""
+        """Prepare the folder. Without a `port`, the broker listens only on a private socket."""
         self._folder, self._host, self._port = folder, host, port
         self._socket = folder / "broker.sock"
         if port is None and len(os.fsencode(self._socket)) > _LONGEST_SOCKET:
@@ -60,7 +60,7 @@ class Standalone:
                 server.stop()
 
     def flower(self, port: int) -> tuple[Program, Path | None]:
-        """Also the file with its password, unless the settings have one."""
+        """Start Flower. Also return the file with its password, unless the settings have one."""
         check_port(self._host, port, "--flower-port")
         file = None if Settings.load().password_of_flower() else self._password_file("flower")
         env = os.environ | ({"SHARDMILL_FLOWER_PASSWORD_FILE": str(file)} if file else {})
@@ -68,7 +68,7 @@ class Standalone:
         return Program("Flower", [*command, "--host", self._host, "--port", str(port)], env), file
 
     def _lock(self, descriptor: int) -> None:
-        """The broker holds it too, so two never write one file."""
+        """Lock the folder. The broker inherits the lock, so two brokers never write one file."""
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while time.monotonic() < deadline:
             with suppress(BlockingIOError):
@@ -79,7 +79,10 @@ class Standalone:
         )
 
     def _configuration(self) -> str:
-        """In a file, since arguments show in the process list."""
+        """Return the broker's configuration file.
+
+        Arguments would show its password in the process list.
+        """
         settings: dict[str, object] = {
             "dir": self._folder / "jobs",
             "logfile": "../broker.log",
@@ -113,7 +116,7 @@ class Standalone:
         return file
 
     def _write_private(self, name: str, content: str) -> None:
-        """Whole or not at all: a full disk must not leave an empty password."""
+        """Write a private file whole or not at all, so a full disk leaves no empty password."""
         staged = self._folder / f".{name}"
         staged.touch(0o600)
         staged.write_text(content, "utf-8")

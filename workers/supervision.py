@@ -23,7 +23,7 @@ _PAUSE_SECONDS = 0.1
 
 
 def end_with_parent() -> None:
-    """Only Linux can."""
+    """Have Linux end this process when its parent ends. Elsewhere this does nothing."""
     set_pdeathsig("SIGTERM")
 
 
@@ -51,14 +51,17 @@ class Supervised(ABC):
 
     @abstractmethod
     def status(self) -> int | None:
-        """Its exit status, or None while it runs."""
+        """Return the process's exit status, or None while it runs."""
 
     @abstractmethod
     def _start(self) -> None: ...
 
 
 class Forked(Supervised):
-    """It shares what its supervisor has imported. The supervisor has no threads."""
+    """A forked process.
+
+    It shares what its supervisor has imported, and the supervisor has no threads.
+    """
 
     def __init__(self, name: str, target: Callable[[], None]) -> None:
         self._target = target
@@ -84,7 +87,10 @@ class Forked(Supervised):
 
 
 class Program(Supervised):
-    """Ctrl-C does not reach it, so that it can be stopped last. On Linux it ends with us."""
+    """Another program, which Ctrl-C does not reach, so that it stops last.
+
+    On Linux it ends with us.
+    """
 
     def __init__(
         self,

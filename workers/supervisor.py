@@ -13,51 +13,23 @@ from pathlib import Path
 from tempfile import mkdtemp
 
 from shardmill.broker.address import Address
-from shardmill.broker.queues import CONTROL, GROUPS, control_of
-from shardmill.broker.rpc.requests import RunRequest
-from shardmill.broker.specs import SPECS, parse_spec
 from shardmill.broker.wording import WORKER_NAME
-from shardmill.tasks.api.device import Device
-from shardmill.tasks.api.registry import job_type_on
 from shardmill.tasks.runtime.heartbeat import CLAIMS
 from shardmill.workers import capacity, responder
+from shardmill.workers.celery_worker import run_pool
 from shardmill.workers.keeper import keep
-from shardmill.workers.pool import Pool, run_pool
+from shardmill.workers.pools import Pool, preload_job_types
 from shardmill.workers.supervision import STOP_SIGNALS, Forked, Supervised
 
 _LOOK_SECONDS = 1
 _SLOTS_PER_RESPONDER = 4  # Each holds models of its own.
-_CONTROL_SLOTS = 2  # So that one long plan holds up no other, and no page of rows.
-
-
-def pools_for(
-    queues: Sequence[str],
-    concurrency: int | None,
-    devices: Sequence[Device],
-    job: str = "",
-    preload: Sequence[RunRequest] = (),
-) -> list[Pool]:
-    """The pools that serve these queues. They import what all their jobs need, or one `job`."""
-
-    def warming(own: Sequence[str]) -> list[RunRequest]:
-        return [each for each in preload if parse_spec(each.job, each.parameters).queue in own]
-
-    pools = []
-    if cpu := [queue for queue in queues if queue in GROUPS["cpu"]]:
-        specs = [SPECS[job]] if job else SPECS.values()
-        jobs = [(queue, spec.job) for spec in specs for queue in spec.queues if queue in cpu]
-        pools.append(Pool("cpu", cpu, concurrency or capacity.default_slots(), jobs, warming(cpu)))
-    if gpu := [queue for queue in queues if queue in GROUPS["gpu"]]:
-        pools += [Pool(f"gpu{n}", gpu, 1, (), warming(gpu), each) for n, each in enumerate(devices)]
-    control = [CONTROL, *map(control_of, queues)]
-    return [*pools, Pool(CONTROL, control, _CONTROL_SLOTS, device=devices[0] if gpu else None)]
 
 
 class Supervisor:
     def __init__(
         self, address: Address, pools: Sequence[Pool], others: Sequence[Supervised] = ()
     ) -> None:
-        """It also keeps the `others` alive, and leaves it to the caller to stop them."""
+        """`others` are also kept alive, but the caller stops them."""
         self._address, self._pools, self._others = address, pools, others
         self._name = f"{os.getpid()}@{socket.gethostname()}"
         self._processes: list[Forked] = []
@@ -82,9 +54,6 @@ class Supervisor:
             shutil.rmtree(claims, ignore_errors=True)
 
     def _start(self) -> None:
-        # The slots are the parallelism. Threads would only compete with them.
-        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-        os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
         if any(pool.name == "cpu" for pool in self._pools):  # Else torch's spin while they wait.
             os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
         for pool in sorted(self._pools, key=lambda pool: pool.name == "cpu"):
@@ -98,9 +67,8 @@ class Supervisor:
         gc.enable()
 
     def _load_for(self, pool: Pool) -> None:
-        """Once, for all the processes that are then forked."""
-        for queue, job in pool.jobs:
-            job_type_on(queue, job).preload()
+        """Load a pool's libraries and models once, for all the processes that are then forked."""
+        preload_job_types(pool.job_types)
         responder.warm(pool.preload)
         gc.freeze()  # The collector then leaves the shared pages alone, and is quick.
         gc.enable()

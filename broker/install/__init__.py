@@ -1,1 +1,1 @@
-"""What is installed or fetched on a machine: extras, conda-forge's packages, the embedded broker."""
+"""What a machine installs or fetches: extras, conda-forge's packages, the embedded broker."""

@@ -14,11 +14,14 @@ _CHANNEL = "conda-forge"
 
 
 class NotFetched(Exception):
-    """Its message is the cause, for the caller to put into advice."""
+    """A package could not be fetched. The message is the cause, for the caller to add advice to."""
 
 
 def cached(name: str, fetch: Callable[[Path], None]) -> Path:
-    """A folder of the cache. If it is not complete, one process fills it and the others wait."""
+    """Return a folder of the cache.
+
+    If it is incomplete, one process fills it and the others wait.
+    """
     from filelock import FileLock
 
     folder = Settings.load().cache_dir / name
@@ -34,17 +37,17 @@ def cached(name: str, fetch: Callable[[Path], None]) -> Path:
 
 
 def install(package: str, folder: Path) -> None:
-    """A program, with the libraries that it needs."""
+    """Install a program into a folder, with the libraries that it needs."""
     _in_own_process("install", package, folder)
 
 
 def unpack(package: str, folder: Path) -> None:
-    """The files of the newest build of a package that has no platform."""
+    """Unpack the newest build of a platform-independent package into a folder."""
     _in_own_process("unpack", package, folder)
 
 
 def _in_own_process(action: str, package: str, folder: Path) -> None:
-    """The caller may be inside an event loop, or fork later."""
+    """Run rattler in another process, since the caller may be in an event loop, or fork later."""
     command = [sys.executable, "-P", "-m", __name__, action, package, str(folder)]
     run = subprocess.run(command, capture_output=True, text=True)
     if run.returncode:

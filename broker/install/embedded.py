@@ -13,7 +13,10 @@ _PROGRAM = "valkey-server"
 
 
 def server_command(socket: Path) -> list[str]:
-    """It keeps nothing on disk: a job resumes from its output folder."""
+    """Return the command for a private broker.
+
+    It stores nothing: jobs resume from their folders.
+    """
     listen = ["--port", "0", "--unixsocket", str(socket), "--unixsocketperm", "600"]
     return [server_program(), *listen, "--dir", str(socket.parent), "--save", ""]
 

@@ -6,7 +6,18 @@ from importlib.util import find_spec
 from shardmill.broker.errors import UsageError
 from shardmill.broker.wording import WORKER_NAME, this_worker
 
-_WORKER = ("celery", "fsspec", "isal", "jinja2", "orjson", "psutil", "pyarrow", "rattler")
+_WORKER = (
+    "celery",
+    "fsspec",
+    "isal",
+    "jinja2",
+    "msgspec",
+    "orjson",
+    "psutil",
+    "pyarrow",
+    "rattler",
+    "sentencex",
+)
 _MODULES = {
     "worker": _WORKER,
     "bpe": (*_WORKER, "gigatoken", "numba", "tokenizers"),
@@ -23,9 +34,8 @@ def is_installed(extra: str) -> bool:
 
 def require(extra: str) -> None:
     if not is_installed(extra):
-        name = "all" if extra == "worker" else extra  # By itself, that one runs no job.
-        where = f", which {this_worker()} lacks" * (WORKER_NAME in os.environ)
+        where = f", which {this_worker()} lacks" if WORKER_NAME in os.environ else ""
         raise UsageError(
-            f'This needs Shardmill\'s "{name}" extra{where}. '
-            f'Install it with: pip install "shardmill[{name}]"'
+            f'This needs Shardmill\'s "{extra}" extra{where}. '
+            f'Install it with: pip install "shardmill[{extra}]"'
         )

@@ -1,1 +1,1 @@
-"""The state of jobs in Redis. Each change is one script in `lua/`, whose prelude lists the states."""
+"""The state of jobs in Redis. Each change is a script in `lua/`, whose prelude has the states."""

@@ -1,6 +1,6 @@
 """The account of every job's units, in Redis. Celery may lose or repeat a message; this may not.
 
-Each change is one script in `ledger/lua/`, whose prelude describes a unit's states. All times are the
+Each change is one script in `lua/`, whose prelude describes a unit's states. All times are the
 server's, so no worker's clock matters. This is the workers' side.
 """
 
@@ -52,7 +52,7 @@ class Ledger:
             self.redis.ping()
 
     def request(self, job_id: str) -> str | None:
-        """As it was stored, perhaps by another version. None if the job is not known."""
+        """Return a job's request as any version has stored it, or None if the job is not known."""
         stored: str | None = self._run("look_up", job_id)[1]
         return stored
 
@@ -96,7 +96,11 @@ class Ledger:
         reading: int = 0,
         streams: Iterable[range] = (),
     ) -> bool:
-        """`stages[reading]` reads the corpus. In each of `streams`, the last unit feeds all."""
+        """Complete the plan unit, and add the job's stages.
+
+        `stages[reading]` reads the corpus. In each range of `streams`, the last unit feeds the
+        others.
+        """
         place = reading + 1
         fields = {
             "stages": json.dumps([stage.model_dump() for stage in (lease.stage, *stages)]),
@@ -116,7 +120,10 @@ class Ledger:
         failure: str | None = None,
         max_errors: int | None = None,
     ) -> bool:
-        """A unit that read a shard gives its `records`. Too many failed ones fail the job."""
+        """Complete a unit.
+
+        One that read a shard gives its `records`, and too many failures end the job.
+        """
         account = {"records": records.model_dump()} if records else {}
         return self._complete(
             lease, done=done, reused=reused, failure=failure, max_errors=max_errors, **account
@@ -127,14 +134,17 @@ class Ledger:
         return self._complete(lease, fields=fields)
 
     def call_team(self, lease: Lease, epoch: str, size: int) -> int | None:
-        """How many have joined, or None if another unit is calling."""
+        """Call a team. Return how many members have joined, or None if another unit is calling."""
         joined: int | None = self._run_as_holder(
             "call", lease, epoch=epoch, size=size, lease=self.lease_ms
         )
         return joined
 
     def join_team(self, job_id: str, epoch: str) -> tuple[int, int] | None:
-        """This member's rank, and the team's size."""
+        """Join a team.
+
+        Return this member's rank and the team's size, or None if it is not needed.
+        """
         place: tuple[int, int] | None = self._run("join", job_id, epoch=epoch, lease=self.lease_ms)
         return place
 

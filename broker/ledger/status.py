@@ -14,7 +14,7 @@ SILENCE_SECONDS = 5
 
 
 class Capacity(NamedTuple):
-    """A worker's, for one queue."""
+    """The slots and the memory that one worker offers on one queue."""
 
     slots: int
     memory: int
@@ -33,7 +33,7 @@ class Overview(NamedTuple):
 
 
 def read_overview(reply: Sequence[Any]) -> Overview:
-    """From what `ledger/lua/read.lua` returns."""
+    """Parse the reply of `ledger/lua/read.lua`."""
     now, slots = reply[0] / 1000, Counter[str]()
     workers: dict[str, dict[str, int]] = {}
     for field, when in _paired(reply[1]).items():
@@ -59,7 +59,9 @@ def _job_status(
 
     open_stage = int(job["stage"])
     stages = [
-        _stage_status(place, stage | {"units_running": leases * (place == open_stage)}, job, now)
+        _stage_status(
+            place, stage | {"units_running": leases if place == open_stage else 0}, job, now
+        )
         for place, stage in enumerate(json.loads(job["stages"]))
     ]
     queue = stages[open_stage].queue

@@ -1,7 +1,7 @@
 """Several slots that work on one unit, and exchange messages through a Redis stream each.
 
 A team has an epoch. When it loses a member, the others leave, and its leader calls a new one. Only
-one leader calls at a time, so two teams never each hold half of the slots. See `ledger/lua/call.lua`.
+one leader calls at a time, so two teams never each hold half of the slots. See `lua/call.lua`.
 """
 
 import os
@@ -24,7 +24,7 @@ class TeamLost(ShardmillError):
 
 
 class SlotsTaken(ShardmillError):
-    """The slots are in use, or another unit is calling a team. This one must not hold its own."""
+    """A team cannot gather now, so its unit must free its own slot and run again later."""
 
 
 class Member:
@@ -36,7 +36,10 @@ class Member:
         self._round = 0
 
     def exchange(self, message: bytes | memoryview) -> list[bytes]:
-        """This runs a thousand times, so it goes without redis-py's client."""
+        """Send this member's message, and return those of all members by rank.
+
+        This runs a thousand times a job, so it uses a bare connection and not redis-py's client.
+        """
         own, before = self._streams[self.rank], b"%d-1" % self._round
         self._round += 1
         messages = {own: bytes(message)}
@@ -67,7 +70,10 @@ class Member:
         return [messages[stream] for stream in self._streams]
 
     def _reply(self) -> Any:
-        """A core that has gone to sleep takes longer to wake than most replies take to come."""
+        """Read one reply.
+
+        Spin briefly first, since most replies come sooner than a sleeping core wakes.
+        """
         patience = time.perf_counter() + _SPIN_SECONDS
         while not self._connection.can_read(0) and time.perf_counter() < patience:
             os.sched_yield()
@@ -83,7 +89,7 @@ class Member:
 
     @property
     def stand_in(self) -> Callable[[Ledger], object]:
-        """`beat`, for another process to call with its own ledger."""
+        """A picklable form of `beat`, which the keeper calls with its own ledger."""
         return partial(_beat, self._job_id, self._epoch, self.rank)
 
     def check(self) -> None:
@@ -91,7 +97,7 @@ class Member:
             case str(error):
                 raise JobFailed(error)
             case None:
-                raise TeamLost("The merge has lost a worker.")
+                raise TeamLost("The team has lost a worker.")
 
     def leave(self) -> None:
         self._redis.close()

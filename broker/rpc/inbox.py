@@ -1,4 +1,4 @@
-"""A worker's side of questions: take them, hold them and answer them. See `rpc/lua/`."""
+"""A worker's side of requests: take them, hold them and reply to them."""
 
 from collections.abc import Iterable, Sequence
 
@@ -17,13 +17,13 @@ class Inbox:
         self._ledger, self._link = ledger, ledger.link
 
     def next_run(self, queues: Sequence[str], seconds: float) -> tuple[str, str] | None:
-        """The queue and the name of a question of `run`, once there is one."""
+        """Wait up to `seconds` for a request of `run`, and return its queue and its name."""
         lists = {run_list_of(queue): queue for queue in queues}
         found = self._link.pop([*lists], seconds)
         return (lists[found[0]], found[1]) if found else None
 
     def take(self, name: str, queue: str = "", most: int = 1) -> dict[str, RpcRequest]:
-        """The question and others of its lane, unless it is gone or another worker has it."""
+        """Hold a request, with up to `most` of the same spec. Return none if it is gone or held."""
         found = self._link.run(
             "rpc/take", name, queue=queue, most=most, lease=self._ledger.lease_ms
         )
@@ -41,7 +41,7 @@ class Inbox:
         return requests
 
     def renew(self, names: Iterable[str]) -> bool:
-        """Whether anyone still waits for one of them."""
+        """Go on holding these requests. Return whether anyone still waits for one of them."""
         return bool(self._link.run("rpc/renew", names=[*names], lease=self._ledger.lease_ms))
 
     def notify(self, name: str, text: str) -> None:

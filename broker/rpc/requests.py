@@ -1,6 +1,7 @@
-"""What a client asks of the workers outside a job's units, since it cannot see their storage.
+"""The requests that a client sends to workers outside a job's units, and their replies.
 
-A question waits in Redis and only its name is passed on, so no user's text shows in Flower.
+A client cannot see the workers' storage, so it asks them for rows and estimates.
+A request waits in Redis and only its name is passed on, so no user's text shows in Flower.
 """
 
 from datetime import datetime
@@ -56,7 +57,7 @@ class RunRequest(ToWorker):
 class RunReply(Message):
     notices: list[str]
     lines: str
-    #: Each with the number of rows that stand before it.
+    #: The failed records, each with the number of rows that stand before it.
     failures: list[tuple[int, FailedRecord]]
 
 
@@ -120,7 +121,7 @@ def parse_request(text: str) -> RpcRequest:
 
 
 def notice_in(reply: str) -> str | None:
-    """The text of a reply that only tells what the worker is doing. The answer is yet to come."""
+    """Return the text of a notice, which tells what the worker is doing, or None for a reply."""
     return reply.removeprefix(f"{NOTICE} ") if reply.startswith(f"{NOTICE} ") else None
 
 

@@ -54,7 +54,7 @@ class Entity(Value):
 
 
 class Token(Value):
-    """A field that the job did not ask for is None."""
+    """One token of tag's row. A field that the job did not ask for is None."""
 
     text: str
     start: int
@@ -96,7 +96,7 @@ class ParseRow(Row):
 
 class FreqRow(Value):
     term: str
-    #: Of an entity.
+    #: The label, if the term is an entity.
     label: str | None = None
     count: int
     documents: int
@@ -136,6 +136,7 @@ class Tag(WithFilters, RecordSpec[TagRow]):
     """Find each record's sentences, tokens, lemmas, parts of speech, dependencies and entities."""
 
     job = "tag"
+    implementation = "shardmill.tasks.jobs.annotate.tag:TagJob"
     row = TagRow
 
     fields: Annotated[tuple[TagField, ...], _listed(str.lower)] = Field(
@@ -150,7 +151,7 @@ class Tag(WithFilters, RecordSpec[TagRow]):
 
     @property
     def chosen(self) -> set[str]:
-        """A dependency is nothing without its head, nor CoNLL-U without sentences."""
+        """The fields asked for, with heads for dependencies and sentences for CoNLL-U."""
         chosen = set[str](self.fields)
         chosen |= {"head"} if "dep" in chosen else set()
         return chosen | {"sentences"} if self.format == "conllu" else chosen
@@ -177,7 +178,7 @@ class WithTwoEngines(WithTransformer):
     @model_validator(mode="after")
     def _spacy_has_no_hub(self) -> Self:
         is_hub_name = "/" in self.model and not self.paths and self.model[0] != "/"
-        if is_hub_name and self.queue == "annotate":
+        if is_hub_name and self.queue_name == "annotate":
             option = f"{self.option(self.neural[0])} {self.neural[1]}"
             raise ValueError(
                 f"There is no folder {self.model}. For a model on the hub, give {option}."
@@ -185,7 +186,7 @@ class WithTwoEngines(WithTransformer):
         return self
 
     @property
-    def queue(self) -> str:
+    def queue_name(self) -> str:
         field, value, _ = self.neural
         return self.queues[1 if getattr(self, field) == value else 0]
 
@@ -194,6 +195,10 @@ class Ner(WithTwoEngines, RecordSpec[NerRow]):
     """Find the named entities in each record."""
 
     job = "ner"
+    implementation: ClassVar = {
+        "annotate": "shardmill.tasks.jobs.annotate.ner:NerJob",
+        "classify": "shardmill.tasks.jobs.neural.ner:NerJob",
+    }
     queues = ("annotate", "classify")
     neural = ("engine", "transformers", _TOKEN_CLASSIFIER)
     row = NerRow
@@ -232,6 +237,7 @@ class Freq(WithFilters, RowSpec[FreqRow]):
     """Count words, lemmas, stems or entities over a whole corpus."""
 
     job = "freq"
+    implementation = "shardmill.tasks.jobs.annotate.freq:FreqJob"
     row = FreqRow
 
     of: Literal["words", "lemmas", "stems", "entities"] = Field(
@@ -259,6 +265,10 @@ class Summarize(WithTwoEngines, RecordSpec[SummarizeRow]):
     """Sum up each record, in its own best sentences or in a model's words."""
 
     job = "summarize"
+    implementation: ClassVar = {
+        "annotate": "shardmill.tasks.jobs.annotate.summarize:SummarizeJob",
+        "generate": "shardmill.tasks.jobs.neural.summarize:SummarizeJob",
+    }
     queues = ("annotate", "generate")
     neural = ("method", "abstractive", _SUMMARIZER)
     row = SummarizeRow
@@ -292,6 +302,7 @@ class Parse(RecordSpec[ParseRow]):
     """Parse each record with a context-free grammar."""
 
     job = "parse"
+    implementation = "shardmill.tasks.jobs.annotate.parse:ParseJob"
     queues = ("annotate",)
     row = ParseRow
 

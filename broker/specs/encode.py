@@ -1,3 +1,5 @@
+"""The spec of encode, and its row."""
+
 from collections.abc import Callable
 from typing import Literal, Self
 
@@ -16,6 +18,8 @@ class Encode(RecordSpec[EncodeRow]):
 
     job = "encode"
     queues = ("bpe",)
+    implementation = "shardmill.tasks.jobs.encode.job:EncodeJob"
+    resolved_options = ("eos_token",)
     row = EncodeRow
 
     tokenizer: PathOrName = Field(

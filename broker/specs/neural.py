@@ -32,6 +32,8 @@ _FIELD: dict[str, JsonValue] = {"metavar": "FIELD"}
 
 
 class WithTransformer(WithModel):
+    resolved_options = ("revision", "precision")
+
     revision: Annotated[str, Field(min_length=1)] | None = Field(
         default=None,
         description="A branch, tag or commit of a hub model. By default the latest.",
@@ -58,6 +60,7 @@ class Generate(WithTransformer, RecordSpec[GenerateRow]):
     """Complete each record's prompt, or answer its chat messages."""
 
     job = "generate"
+    implementation = "shardmill.tasks.jobs.neural.generate:GenerateJob"
     queues = ("generate",)
     row = GenerateRow
     takes_any_value = True
@@ -161,6 +164,7 @@ class Qa(WithTransformer, RecordSpec[QaRow]):
     """Find the answer to a question in each record's context."""
 
     job = "qa"
+    implementation = "shardmill.tasks.jobs.neural.qa:QaJob"
     queues = ("qa",)
     row = QaRow
 
@@ -211,6 +215,7 @@ class Sentiment(WithTransformer, RecordSpec[SentimentRow]):
     """Give each record a label, such as its sentiment, from all of its text."""
 
     job = "sentiment"
+    implementation = "shardmill.tasks.jobs.neural.sentiment:SentimentJob"
     queues = ("classify",)
     row = SentimentRow
 
@@ -228,6 +233,7 @@ class Translate(WithTransformer, RecordSpec[TranslateRow]):
     """Translate each record, sentence by sentence."""
 
     job = "translate"
+    implementation = "shardmill.tasks.jobs.neural.translate:TranslateJob"
     queues = ("generate",)
     row = TranslateRow
 
@@ -270,6 +276,7 @@ class Transcribe(WithTransformer, RecordSpec[TranscribeRow]):
     """Turn the speech in each audio file into text, with timed segments."""
 
     job = "transcribe"
+    implementation = "shardmill.tasks.jobs.neural.transcribe:TranscribeJob"
     queues = ("generate",)
     row = TranscribeRow
     takes_any_value = True
@@ -280,7 +287,7 @@ class Transcribe(WithTransformer, RecordSpec[TranscribeRow]):
         description="The language spoken, such as en. By default each file's start tells it.",
         json_schema_extra={"metavar": "CODE"},
     )
-    input_format: Literal["audio", "jsonl"] | None = Field(  # type: ignore[assignment]
+    input_format: Literal["audio", "jsonl"] | None = Field(
         default=None,
         description="audio reads every file, whatever its name. jsonl reads records that hold a "
         'whole file in base64, in their field "audio".',

@@ -14,7 +14,7 @@ from shardmill.broker.specs.spec import Spec
 
 
 class Value(BaseModel):
-    """A part of a row."""
+    """The base of an object inside a row, such as an entity."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
@@ -31,7 +31,7 @@ RowT = TypeVar("RowT", bound=BaseModel, covariant=True)
 
 
 class RowSpec(Spec, Generic[RowT]):
-    """A job whose result is rows."""
+    """The spec of a job whose result is rows."""
 
     row: ClassVar[type[BaseModel]]
 
@@ -41,12 +41,12 @@ class RowSpec(Spec, Generic[RowT]):
 
     @property
     def omitted(self) -> set[str]:
-        """The fields of its row type, at any depth, that this job does not give."""
+        """The fields of the row type, at any depth, that this job does not give."""
         return set()
 
 
 class RecordSpec(RowSpec[RowT], Generic[RowT]):
-    """A job that gives one row for each record."""
+    """The spec of a job that turns each record into rows, usually one."""
 
     keep: tuple[str, ...] = Field(
         default=(),

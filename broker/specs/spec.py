@@ -1,4 +1,4 @@
-"""The parameters that all jobs share, and those that all record jobs do."""
+"""`Spec`: the options that all jobs share."""
 
 import codecs
 import json
@@ -38,21 +38,34 @@ def _shown(value: object) -> str:
     return "not given" if value is None else json.dumps(value, ensure_ascii=False)
 
 
-#: The options that change how a job runs and not its result. They may differ between its runs.
-TUNING_OPTIONS = ("max_errors", "merge_workers", "shard_size")
-
-
 class Spec(BaseModel):
-    """A subclass is a kind of job. A field's `title` is its option, where the names differ."""
+    """A job's options.
+
+    Each subclass is one type of job, and each of its fields one option. A field's `title` is its
+    option's name, where the two differ.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     #: The job's name, which is also its command.
     job: ClassVar[str]
-    #: The queues that its units may go to. Most jobs have one.
-    queues: ClassVar[tuple[str, ...]]
+    #: The `JobType` that does the work, as "module:Class", so that a client never imports it.
+    #: A job that can run on several queues maps each of them to one.
+    implementation: ClassVar[str | Mapping[str, str]]
+    #: The queues that the job's units may go to. By default it has one, with its own name.
+    queues: ClassVar[tuple[str, ...]] = ()
+    #: The workers that serve a queue of the job's own: "cpu", or "gpu" for one process a device.
+    group: ClassVar[Literal["cpu", "gpu"]] = "cpu"
+    #: A function that adds a section to the job's report, as "module:function".
+    report_section: ClassVar[str | None] = None
+    #: The options that change how a job runs and not its result. They may differ between its runs.
+    tuning_options: ClassVar[tuple[str, ...]] = ("max_errors", "shard_size")
+    #: The options that are compared through the job's digests, after planning has resolved them.
+    resolved_options: ClassVar[tuple[str, ...]] = ()
     #: Whether a record's text may be something else than a string, for the job to make sense of.
     takes_any_value: ClassVar[bool] = False
+    #: Whether the job gets all of a record's fields, and also records that have no text.
+    takes_whole_records: ClassVar[bool] = False
 
     text_field: str = Field(
         default="text",
@@ -66,8 +79,11 @@ class Spec(BaseModel):
         description="The field that holds a record's id. Without one, the id is FILE:LINE.",
         json_schema_extra={"metavar": "FIELD"},
     )
-    input_format: Literal["jsonl", "json", "parquet", "csv", "tsv", "text"] | None = Field(
-        default=None, description="The format of all files. By default their names tell it."
+    input_format: str | None = Field(
+        default=None,
+        description="The format of all files: jsonl, json, parquet, csv, tsv, text or a plugin's. "
+        "By default their names tell it.",
+        json_schema_extra={"metavar": "NAME"},
     )
     text_unit: Literal["file", "paragraph", "line"] = Field(
         default="file", description="What makes one record of a plain text file."
@@ -122,12 +138,21 @@ class Spec(BaseModel):
         return parameters
 
     @classmethod
+    def all_queues(cls) -> tuple[str, ...]:
+        return cls.queues or (cls.job,)
+
+    @classmethod
+    def implementation_on(cls, queue: str) -> str:
+        named = cls.implementation
+        return named if isinstance(named, str) else named[queue]
+
+    @classmethod
     def option(cls, field: str) -> str:
         return "--" + (cls.model_fields[field].title or field).replace("_", "-")
 
     @property
-    def queue(self) -> str:
-        return self.queues[0]
+    def queue_name(self) -> str:
+        return self.all_queues()[0]
 
     @property
     def inapplicable(self) -> dict[str, str]:
@@ -136,12 +161,15 @@ class Spec(BaseModel):
 
     @property
     def parameters(self) -> dict[str, JsonValue]:
-        """As it is sent to the workers, and stored."""
+        """The options as JSON, in the form that is sent to the workers and stored."""
         return self.model_dump(mode="json", exclude=set(self.inapplicable))
 
     @property
     def text_fields(self) -> tuple[str, ...]:
-        """A record's text is the first of these that it has. A bare text stands for the last."""
+        """The fields that may hold a record's text, in order of preference.
+
+        A bare text gets the last.
+        """
         return (self.text_field,)
 
     @property
@@ -151,9 +179,13 @@ class Spec(BaseModel):
 
     @property
     def optional_fields(self) -> tuple[str, ...]:
-        """Those that a corpus may lack, because nobody asked for them or another will do."""
-        choices = self.text_fields if len(self.text_fields) > 1 else ()
-        return *choices, *(["id"] if self.id_field == "id" not in self.text_fields else [])
+        """The fields that a corpus may lack, since nobody asked for them or another will do."""
+        optional: list[str] = []
+        if len(self.text_fields) > 1 or (self.takes_whole_records and self.text_field == "text"):
+            optional += self.text_fields
+        if self.id_field == "id" and "id" not in self.text_fields:
+            optional.append("id")
+        return tuple(optional)
 
     def option_naming(self, field: str) -> str:
         if field in self.text_fields:
@@ -161,8 +193,8 @@ class Spec(BaseModel):
         return "--id-field" if field == self.id_field else "--keep"
 
     @property
-    def tables(self) -> tuple[str, ...]:
-        """What it reads beside its inputs, or in their place: tables of word counts."""
+    def side_inputs(self) -> tuple[str, ...]:
+        """The paths that the job reads by itself, beside its inputs or in their place."""
         return ()
 
     @property
@@ -170,29 +202,29 @@ class Spec(BaseModel):
         return 1
 
     def changes_since(self, earlier: "Spec", *, ignoring: Container[str] = ()) -> Iterator[str]:
-        """The differences in options that bear on the result, in words."""
+        """Yield the differences in options that bear on the result, in words."""
         if self.job != earlier.job:
             yield f"the job was {earlier.job}"
             return
         for name, now in self:
             was = getattr(earlier, name)
-            if was != now and name not in TUNING_OPTIONS and name not in ignoring:
+            if was != now and name not in self.tuning_options and name not in ignoring:
                 yield self.change_in(name, was, now)
 
     def change_in(self, field: str, was: object, now: object) -> str:
         return f"{self.option(field)} was {_shown(was)} and is now {_shown(now)}"
 
     def reads(self, format_name: str | None) -> bool:
-        """Whether a file whose name tells this format is input for the job."""
+        """Return whether a file whose name tells this format is input for the job."""
         return format_name not in (None, "audio")
 
     def located(self, absolute: Callable[[str], str]) -> Self:
-        """This spec with the paths in it made absolute, for workers that run elsewhere."""
+        """Return this spec with the paths in it made absolute, for workers that run elsewhere."""
         return self
 
     @property
     def paths(self) -> list[str]:
-        """The files and folders that its options name."""
+        """The files and folders that the options name."""
         found: list[str] = []
 
         def note(path: str) -> str:

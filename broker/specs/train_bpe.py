@@ -1,3 +1,5 @@
+"""The spec of train-bpe."""
+
 import re
 import shlex
 from collections.abc import Callable, Mapping
@@ -61,6 +63,9 @@ class TrainBpe(Spec):
 
     job = "train-bpe"
     queues = ("bpe",)
+    implementation = "shardmill.tasks.jobs.bpe.job:TrainBpeJob"
+    report_section = "shardmill.tasks.jobs.bpe.report:section"
+    tuning_options = (*Spec.tuning_options, "merge_workers")
 
     vocab_size: Annotated[Size | tuple[Size, ...], BeforeValidator(_sizes_in)] = Field(
         default=32_000,
@@ -132,7 +137,7 @@ class TrainBpe(Spec):
         return max(self.sizes)
 
     @property
-    def tables(self) -> tuple[str, ...]:
+    def side_inputs(self) -> tuple[str, ...]:
         return self.from_counts
 
     @property
@@ -160,7 +165,10 @@ class TrainBpe(Spec):
         )
 
     def change_in(self, field: str, was: object, now: object) -> str:
-        """Also name the way back where a job of 0.1.0 differs only by today's defaults."""
+        """Describe a changed option.
+
+        Where only a default has changed since 0.1.0, name the way back.
+        """
         change = super().change_in(field, was, now)
         is_new_default = (field, was, now) == ("pretokenizer", "gpt4", "o200k")
         if is_new_default or (field == "eos_token" and was in self.special_tokens):
@@ -248,5 +256,5 @@ def _check_text(token: str) -> None:
 
 
 def _spells_a_byte(character: str) -> bool:
-    """Whether this is one of the 256 characters that byte-level vocabularies are written in."""
+    """Return whether this is one of the 256 characters that spell byte-level vocabularies."""
     return "!" <= character <= "~" or ("¡" <= character <= "Ń" and character != "\xad")

@@ -1,1 +1,140 @@
-"""What a job's author imports."""
+"""All that the author of a job or of an input format imports. docs/plugins.md describes each name.
+
+The built-in jobs use this module and nothing behind it. Its one submodule, `hub`, is imported by
+name, since it needs huggingface_hub.
+"""
+
+from shardmill.broker.errors import JobFailed, Overloaded, RecordFailed, ShardmillError, UsageError
+from shardmill.broker.folder_names import MANIFEST, MODEL, OWNER, work_file
+from shardmill.broker.install import conda
+from shardmill.broker.ledger.status import Capacity
+from shardmill.broker.ledger.team import SlotsTaken, TeamLost
+from shardmill.broker.messages import Stage
+from shardmill.broker.settings import Settings
+from shardmill.broker.specs import RecordSpec, Row, RowSpec, Spec, Value
+from shardmill.broker.wording import gist_of, some_of, this_worker
+from shardmill.tasks.api.checkpoints import checkpoint, step_of
+from shardmill.tasks.api.context import JobContext
+from shardmill.tasks.api.device import Device, current_device
+from shardmill.tasks.api.job_type import JobType, Notify, Preparation, reading_stage, reduce_stage
+from shardmill.tasks.api.record_job import RecordJobType
+from shardmill.tasks.api.runner import Batch, Function, Outcome, or_failure, outcomes, rows_in
+from shardmill.tasks.api.sentences import LIST_ITEM, sentence_starts, sentences_of
+from shardmill.tasks.api.shard_reader import ShardReader
+from shardmill.tasks.api.teams import Team
+from shardmill.tasks.api.templates import render
+from shardmill.tasks.api.unit import SpecT, Unit
+from shardmill.tasks.corpus.compression import Decompressed
+from shardmill.tasks.corpus.files import File
+from shardmill.tasks.corpus.formats import Reader, format_name_of, format_of
+from shardmill.tasks.corpus.listing import files_at
+from shardmill.tasks.corpus.records import (
+    MAX_DEPTH,
+    MISSING,
+    BadFile,
+    Failure,
+    Frame,
+    Record,
+    field_of,
+    is_too_deep,
+)
+from shardmill.tasks.corpus.shards import Shard
+from shardmill.tasks.corpus.source import Source
+from shardmill.tasks.output.columns import column_types
+from shardmill.tasks.output.folder import OutputFolder
+from shardmill.tasks.output.formats import part_type_of
+from shardmill.tasks.output.manifest import Facts, Manifest, Receipt
+from shardmill.tasks.output.parts import ARRAY_SLICE, DoesNotFit, Part, Table, as_json, part_name
+from shardmill.tasks.storage.confinement import confine, confine_folder
+from shardmill.tasks.storage.digests import digest_of
+from shardmill.tasks.storage.faults import StorageError, raise_if_passing, storage_errors
+from shardmill.tasks.storage.filesystems import exists, locate, open_input, read_text
+
+__all__ = [
+    "ARRAY_SLICE",
+    "LIST_ITEM",
+    "MANIFEST",
+    "MAX_DEPTH",
+    "MISSING",
+    "MODEL",
+    "OWNER",
+    "BadFile",
+    "Batch",
+    "Capacity",
+    "Decompressed",
+    "Device",
+    "DoesNotFit",
+    "Facts",
+    "Failure",
+    "File",
+    "Frame",
+    "Function",
+    "JobContext",
+    "JobFailed",
+    "JobType",
+    "Manifest",
+    "Notify",
+    "Outcome",
+    "OutputFolder",
+    "Overloaded",
+    "Part",
+    "Preparation",
+    "Reader",
+    "Receipt",
+    "Record",
+    "RecordFailed",
+    "RecordJobType",
+    "RecordSpec",
+    "Row",
+    "RowSpec",
+    "Settings",
+    "Shard",
+    "ShardReader",
+    "ShardmillError",
+    "SlotsTaken",
+    "Source",
+    "Spec",
+    "SpecT",
+    "Stage",
+    "StorageError",
+    "Table",
+    "Team",
+    "TeamLost",
+    "Unit",
+    "UsageError",
+    "Value",
+    "as_json",
+    "checkpoint",
+    "column_types",
+    "conda",
+    "confine",
+    "confine_folder",
+    "current_device",
+    "digest_of",
+    "exists",
+    "field_of",
+    "files_at",
+    "format_name_of",
+    "format_of",
+    "gist_of",
+    "is_too_deep",
+    "locate",
+    "open_input",
+    "or_failure",
+    "outcomes",
+    "part_name",
+    "part_type_of",
+    "raise_if_passing",
+    "read_text",
+    "reading_stage",
+    "reduce_stage",
+    "render",
+    "rows_in",
+    "sentence_starts",
+    "sentences_of",
+    "some_of",
+    "step_of",
+    "storage_errors",
+    "this_worker",
+    "work_file",
+]

@@ -1,4 +1,4 @@
-"""Lets long work say how far it is, at the moments when it can pause or stop."""
+"""Checkpoints: the moments at which long work says how far it is, and can pause or stop."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,7 +10,11 @@ _LISTENERS: ContextVar[tuple[Listener, ...]] = ContextVar("listeners", default=(
 
 
 def checkpoint(share: float) -> None:
-    """This share of the batch of records is done. Raises if the work should stop."""
+    """Report that this share of the current batch is done, at a moment when the work may pause.
+
+    That has three effects. It shows progress and resets the watchdog. It raises if the job was
+    cancelled. And on a device it lets a waiting request of `run` go first.
+    """
     for listener in _LISTENERS.get():
         listener(share)
 
@@ -23,7 +27,7 @@ def listening(listener: Listener) -> Iterator[None]:
 
 @contextmanager
 def step_of(start: float, size: float) -> Iterator[None]:
-    """What pulses in here is one step of the work, which starts at that share and has that size."""
+    """Scale the checkpoints in this block to one step of the work, with its `start` and `size`."""
     outer = _LISTENERS.get()
 
     def scaled(share: float) -> None:

@@ -28,7 +28,7 @@ class JobContext:
         return self._index[0]
 
     def receipt(self, stage: str, number: int) -> Receipt | None:
-        """That of a unit which an earlier attempt has done."""
+        """Return a unit's receipt if an earlier attempt has done it."""
         if not self.folder.has(name := work_file(stage, number, "done")):
             return None
         receipt = self.folder.load(name, Receipt)

@@ -11,7 +11,7 @@ _VARIABLE = "SHARDMILL_POOL_DEVICE"
 
 class Device(NamedTuple):
     kind: DeviceKind
-    #: For people.
+    #: The name to show to people.
     name: str
     memory: int
     #: How much of it the loaded models may take together.
@@ -23,11 +23,11 @@ class Device(NamedTuple):
 
     @property
     def batch_tokens(self) -> int:
-        """A CPU is at its best once a batch outweighs the weights. A GPU needs far more."""
+        """The tokens of a full batch. A CPU is at its best once they outweigh the weights."""
         return {"cpu": 768, "mps": 8192, "cuda": 32768}[self.kind]
 
     def environment(self) -> dict[str, str]:
-        """What a process needs to find and use this device."""
+        """Return the variables with which a process finds and uses this device."""
         return {_VARIABLE: json.dumps(self), "CUDA_VISIBLE_DEVICES": self.pin}
 
 

@@ -14,7 +14,10 @@ _CONVERTER = "SFconvertbot"
 
 
 def commit_of(name: str, revision: str | None, file: str) -> str:
-    """The commit that a revision stands for. The repository must have `file`, which is fetched."""
+    """Return the commit that a revision stands for.
+
+    The repository must have `file`, which is fetched.
+    """
     with translating_hub_errors(name, file):
         # The cache keeps each commit's files in a folder of its name.
         return Path(hub.hf_hub_download(name, file, revision=revision)).parent.name
@@ -57,7 +60,7 @@ def fetch_files(name: str, commit: str, patterns: Sequence[str]) -> Path:
 
 
 def commit_with_safetensors(name: str, commit: str, sources: Sequence[str]) -> str:
-    """This commit, or else the one in which the hub's converter has added safetensors to it.
+    """Return this commit, or else the one in which the hub's converter has added safetensors to it.
 
     A conversion counts only if the files that match `sources` are the same in both.
     """
@@ -89,7 +92,7 @@ def _is_safetensors(file: str) -> bool:
 
 
 def _cached_listing(name: str, commit: str) -> dict[str, str] | None:
-    """The commit's files, each with the hash of its content, as `fetch_files` has found them."""
+    """Return the hash of each of a commit's files, as `fetch_files` has found them."""
     try:
         return {file.path: file.blob_id for file in hub.get_cached_repo_tree(name, revision=commit)}
     except errors.CachedRepoTreeNotFoundError:

@@ -1,22 +1,24 @@
-"""What the machinery needs to know of a kind of job, and where each kind is found."""
+"""`JobType`: what the machinery needs to know to plan and run one type of job."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Generic
 
+from shardmill.broker.errors import JobFailed
 from shardmill.broker.messages import Stage
 from shardmill.broker.specs import Spec
+from shardmill.broker.wording import this_worker
 from shardmill.tasks.api.context import JobContext
 from shardmill.tasks.api.teams import Team
 from shardmill.tasks.api.unit import SpecT, Unit
 from shardmill.tasks.corpus.files import File
+from shardmill.tasks.corpus.formats import Reader
 from shardmill.tasks.corpus.records import Record
 from shardmill.tasks.corpus.shards import Shard
-from shardmill.tasks.corpus.source import CutFinder
 from shardmill.tasks.output.manifest import Facts, Receipt
 
-#: Tells the user something now.
+#: Shows the job's user a sentence now.
 Notify = Callable[[str], None]
 
 
@@ -24,47 +26,62 @@ Notify = Callable[[str], None]
 class Preparation:
     """What planning fixes, so that all units work alike."""
 
-    #: Of what the job depends on beside its corpus. A change refuses a resume.
+    #: A hash of each thing that the result depends on, beside the corpus and the options, by its
+    #: name. A job is not resumed after one has changed.
     digests: dict[str, str] = field(default_factory=dict)
-    #: These go into the plan and the manifest.
+    #: Values for all units. They go into the plan and the manifest.
     settings: Facts = field(default_factory=dict)
     #: A tokenizer, a grammar or the like. It goes into the work folder, for all workers to use.
     content: bytes = b""
     #: What was chosen, for the user to read.
     description: str = ""
 
+    def check_digest(self, name: str, own: str, what: str) -> None:
+        """Fail the job unless this worker's copy of `what` has the digest that was planned."""
+        if own != self.digests[name]:
+            raise JobFailed(
+                f"On {this_worker()}, {what} differs from the one that the job was planned with. "
+                "Give all workers the same, or start the job anew with --overwrite."
+            )
+
 
 class JobType(ABC, Generic[SpecT]):
-    """A kind's module must be quick to import: planning does so, and runs no model."""
+    """A job of any number of stages. A process has one instance, made without arguments.
 
-    #: Roughly the bytes of text that one slot gets through in a second. Shards are cut to suit it.
-    pace: float
+    Planning imports a job type's module and runs no model, so import slow libraries in methods.
+    """
+
+    #: Roughly the bytes of text that one slot gets through in a second, if that is known.
+    #: Shards are cut to suit it.
+    pace: float | None = None
     #: The bytes that a shard needs to fill the job's batches.
     least_shard: float = 0
-    #: Those whose versions the manifest records.
-    libraries: Sequence[str]
+    #: The installed packages whose versions the manifest records, and all workers must share.
+    libraries: Sequence[str] = ()
+    #: The digests that may have changed when failed records are retried.
+    mendable: Sequence[str] = ()
 
     @abstractmethod
     def stages(self, spec: SpecT, shards: Sequence[Shard]) -> list[Stage]:
-        """The first is the one that reads the corpus: see `reading_stage`."""
+        """Return the job's stages. The first reads the corpus, and comes from `reading_stage`."""
 
     @abstractmethod
     def files(self, spec: SpecT, shards: Sequence[Shard]) -> list[str]:
-        """The names that the job may write."""
+        """Return the names of all files that the job may write for its user."""
 
     @abstractmethod
     def run(self, unit: Unit[SpecT]) -> Facts:
-        """Do one unit of one of the stages."""
+        """Do one unit of one of the stages. Return figures for later stages, or for `result`."""
 
-    @abstractmethod
     def result(self, receipts: Sequence[Receipt]) -> Facts:
-        """The job's figures, from the receipts of its last stage."""
+        """Return the job's figures for its manifest, from the receipts of its last stage."""
+        return {}
 
-    @abstractmethod
     def preload(self) -> None:
-        """Load what is slow to load, once, before a worker forks its slots."""
+        """Import what is slow to import. A worker calls this as it starts."""
 
     def prepare(self, spec: SpecT, first_records: Sequence[Record], notify: Notify) -> Preparation:
+        """Fix what all units depend on. Raise `UsageError` to refuse the job."""
         return Preparation()
 
     def check_files(
@@ -73,26 +90,34 @@ class JobType(ABC, Generic[SpecT]):
         """Refuse inputs that do not fit the options. Return the settings that follow from them."""
         return {}
 
-    def pace_of(self, spec: SpecT) -> float:
+    def side_files(self, spec: SpecT, output: str | None) -> list[File]:
+        """Return the files of the spec's `side_inputs`. The job reads each by itself."""
+        return []
+
+    def own_reader(self, spec: SpecT, file: File) -> Reader | None:
+        """Return a reader for this file in the place of its format's, if the job has one."""
+        return None
+
+    def pace_of(self, spec: SpecT) -> float | None:
+        """Return the `pace` under these options."""
         return self.pace
 
-    def assist(self, job: JobContext, team: Team) -> None:
-        """Work as a member of the team that a unit has called."""
-        raise NotImplementedError
-
     def needs_lines(self, spec: SpecT) -> bool:
-        """Whether each record's line must be known while it is read."""
+        """Return whether each record's line in its file must be known while it is read."""
         return False
 
-    def cut_finder(self, spec: SpecT) -> CutFinder | None:
-        """For a job that can take an overlarge text in pieces."""
-        return None
+    def assist(self, job: JobContext, team: Team) -> None:
+        """Work as a member of the team that one of the job's units has called."""
+        raise NotImplementedError
 
 
 def reading_stage(name: str, spec: Spec, shards: Sequence[Shard]) -> Stage:
+    """Return a job's first stage, which has a unit for each shard."""
     size = sum(shard.size for shard in shards)
-    return Stage(name=name, queue=spec.queue, units=len(shards), measure="bytes", total=size)
+    return Stage(name=name, queue=spec.queue_name, units=len(shards), measure="bytes", total=size)
 
 
 def reduce_stage(spec: Spec, units: int) -> Stage:
-    return Stage(name="reduce", queue=spec.queue, units=units, measure="partitions", total=units)
+    """Return a stage named "reduce", which has a unit for each partition."""
+    queue = spec.queue_name
+    return Stage(name="reduce", queue=queue, units=units, measure="partitions", total=units)

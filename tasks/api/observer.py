@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from typing import Protocol
 
 from shardmill.broker.ledger.status import Capacity
@@ -9,7 +10,7 @@ from shardmill.tasks.api.teams import Team
 
 
 class Trail(Protocol):
-    """Where a unit's earlier workers were lost, and a way to tell where this one is."""
+    """Tells where a unit's earlier workers were lost, and notes where the present one is."""
 
     @property
     def losses(self) -> Mapping[str, int]: ...
@@ -19,16 +20,20 @@ class Trail(Protocol):
 
 class Observer(Trail, Protocol):
     def progress(self, done: int) -> None:
-        """The unit has done this much, in its stage's measure. Raises if the unit should stop."""
+        """Report how much the unit has done, in its stage's measure. Raises if it should stop."""
 
     def saved(self) -> None:
-        """Another attempt would go on from here."""
+        """Say that the unit has saved its state, so that its earlier losses no longer count."""
 
     def notify(self, text: str) -> None:
         """Tell the user something now."""
 
     def workers(self) -> list[Capacity]:
-        """Those that serve the unit's queue."""
+        """Return the live workers that serve the unit's queue."""
 
     def team(self, size: int, patience: float) -> AbstractContextManager[Team]:
         """Lead this many slots, if they come within these seconds. Else raise `SlotsTaken`."""
+
+
+#: The trail of the unit that this thread is running. A request has none.
+CURRENT_TRAIL: ContextVar[Trail | None] = ContextVar("trail", default=None)

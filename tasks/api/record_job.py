@@ -1,4 +1,4 @@
-"""A record job is a spec and a function. This is the rest of its kind."""
+"""`RecordJobType`: a job that is a function from records to rows, with one unit for each shard."""
 
 from abc import abstractmethod
 from collections import Counter
@@ -15,7 +15,7 @@ from shardmill.tasks.api.runner import Batch, Function, outcomes, write_rows
 from shardmill.tasks.api.unit import Unit
 from shardmill.tasks.corpus.records import Record
 from shardmill.tasks.corpus.shards import Shard
-from shardmill.tasks.output.columns import columns_of
+from shardmill.tasks.output.columns import copied_types
 from shardmill.tasks.output.formats import part_type_of
 from shardmill.tasks.output.manifest import Facts, Plan, Receipt
 from shardmill.tasks.output.parts import Part, part_name
@@ -26,18 +26,28 @@ _HOPELESS = 100  # A job stops if this many first records fail for one reason.
 
 
 class RecordJobType(JobType[RecordSpecT]):
+    """A job that turns records into rows. A subclass needs only `load`."""
+
+    #: The most that the function is given at once.
     batch = Batch()
+    #: For `run`: the seconds for which the result of `resolve` is trusted. A spec that names a
+    #: path is resolved for each request.
+    trusted_seconds: float = 600
 
     def __init__(self) -> None:
         self._loaded: tuple[object, Function] | None = None
 
-    @abstractmethod
     def resolve(self, spec: RecordSpecT, notify: Notify) -> Preparation:
         """Find the job's model and fix its version. Raise `UsageError` if there is none."""
+        return Preparation()
 
     @abstractmethod
     def load(self, spec: RecordSpecT, preparation: Preparation) -> Function:
-        """Make the function, from what `resolve` gave."""
+        """Return the function from a batch of records to their rows, from what `resolve` gave."""
+
+    def batch_of(self, spec: RecordSpecT) -> Batch:
+        """Return the `batch` under these options."""
+        return self.batch
 
     def part_type(self, spec: RecordSpecT) -> type[Part]:
         return part_type_of(spec)
@@ -48,7 +58,7 @@ class RecordJobType(JobType[RecordSpecT]):
         preparation = self.resolve(spec, notify)
         if spec.format != "parquet":
             return preparation
-        settings = {**preparation.settings, "columns": columns_of(spec, first_records)}
+        settings = {**preparation.settings, "columns": copied_types(spec, first_records)}
         return replace(preparation, settings=settings)
 
     def stages(self, spec: RecordSpecT, shards: Sequence[Shard]) -> list[Stage]:
@@ -62,12 +72,20 @@ class RecordJobType(JobType[RecordSpecT]):
         return self.part_type(spec).has_ids
 
     def result(self, receipts: Sequence[Receipt]) -> Facts:
-        return {}
+        """Count the rows and the dropped records, unless each record gave one row."""
+        facts: list[Facts] = [receipt.facts for receipt in receipts]
+        succeeded = [receipt.records.succeeded for receipt in receipts]
+        rows = sum(own.get("rows", count) for own, count in zip(facts, succeeded, strict=True))
+        dropped = sum(own.get("dropped", 0) for own in facts)
+        return {"rows": rows, "dropped": dropped} if dropped or rows != sum(succeeded) else {}
 
     def function(
         self, spec: RecordSpecT, plan: Plan, prepared: Callable[[], Preparation]
     ) -> Function:
-        """A model loads once per process, until another is needed."""
+        """Return the job's function.
+
+        A process loads it once, and keeps it until another is needed.
+        """
         key = spec, plan.digests, plan.settings
         if not self._loaded or self._loaded[0] != key:
             self._loaded = None
@@ -82,19 +100,19 @@ class RecordJobType(JobType[RecordSpecT]):
             return Preparation(plan.digests, plan.settings, model)
 
         def create(suffix: str) -> BinaryIO:
-            return unit.create(part_name(unit.number, suffix))
+            return unit.files.create(part_name(unit.number, suffix))
 
         function = self.function(unit.spec, plan, prepared)
         reasons: Counter[str] = Counter()
-        unit.progress_in_batch(0)
+        unit.progress.advance_in_batch(0)
         with self.part_type(unit.spec)(create, unit.spec, plan.settings) as part:
-            results = outcomes(unit.items(), function, self.batch, unit.observer)
-            for failure in write_rows(results, part, unit.id_of):
-                unit.fail(failure)
-                if unit.number == 0 and not part.rows and unit.spec.max_errors is None:
+            results = outcomes(unit.shard.items(), function, self.batch_of(unit.spec))
+            for failure in write_rows(results, part, unit.shard.id_of):
+                unit.shard.fail(failure)
+                if unit.number == 0 and not part.records and unit.spec.max_errors is None:
                     reasons[failure.reason] += 1
                     _stop_if_all_alike(reasons)
-        return part.facts()
+        return {"rows": part.rows, "dropped": part.dropped, **part.facts()}
 
 
 def _stop_if_all_alike(reasons: Counter[str]) -> None:

@@ -8,11 +8,11 @@ failed. The others then run as a batch again, so a loss that no record caused ch
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from shardmill.broker.errors import ShardmillError
+from shardmill.broker.errors import JobFailed, ShardmillError
 from shardmill.broker.specs import RecordSpec
 from shardmill.broker.wording import printable
 from shardmill.tasks.api.checkpoints import checkpoint
-from shardmill.tasks.api.observer import Trail
+from shardmill.tasks.api.observer import CURRENT_TRAIL, Trail
 from shardmill.tasks.api.watchdog import watchdog
 from shardmill.tasks.corpus.records import (
     MAX_DEPTH,
@@ -27,8 +27,10 @@ from shardmill.tasks.output.parts import DoesNotFit, Part
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-#: A record's row without its id, or else why it has none.
-Outcome = dict[str, Any] | Exception
+#: What a record gives: its row without the id, several rows, or None for no row.
+Rows = dict[str, Any] | list[dict[str, Any]] | None
+#: A record's rows, or else why it has failed.
+Outcome = Rows | Exception
 #: Gives each record's outcome. It may also raise for a record that it cannot take.
 Function = Callable[[Sequence[Record]], Sequence[Outcome]]
 
@@ -48,31 +50,47 @@ class Batch(NamedTuple):
 
 
 def write_rows(
-    results: Iterable[tuple[Record, dict[str, Any]] | Failure],
+    results: Iterable[tuple[Record, Rows] | Failure],
     part: Part,
     id_of: Callable[[Record], Any],
 ) -> Iterator[Failure]:
-    """Write a row for each record, in order. Yield the failures, in order too."""
+    """Write each record's rows, in order. Yield the failures, in order too."""
     assert isinstance(part.spec, RecordSpec)
+    keep = part.spec.keep
     for outcome in results:
         if isinstance(outcome, Failure):
             yield outcome
             continue
         record, result = outcome
-        copied = {"id": id_of(record), **_kept(record, part.spec)} if part.has_ids else {}
+        copied = {"id": id_of(record)} if part.has_ids else {}
+        if keep:
+            copied |= _kept(record, keep)
         try:
-            _check_depth(copied)
-            part.add(copied, result)
+            if keep or not isinstance(copied.get("id"), str):
+                _check_depth(copied)
+            part.add(copied, *rows_in(result))
         except DoesNotFit as error:
             yield Failure(record.file, record.line, str(error), record.fields)
+
+
+def rows_in(result: Rows) -> Sequence[dict[str, Any]]:
+    """Return a record's rows as a sequence, or raise `DoesNotFit` if they are no dicts."""
+    if isinstance(result, dict):
+        return (result,)
+    if result is None:
+        return ()
+    if isinstance(result, list) and all(isinstance(row, dict) for row in result):
+        return result
+    raise DoesNotFit(f"The job gave a {type(result).__name__}, and no dict or list of dicts.")
 
 
 def outcomes(
     items: Iterable[Record | Failure],
     function: Callable[[Sequence[Record]], Sequence[Result | Exception]],
     most: Batch = Batch(),  # noqa: B008
-    trail: Trail | None = None,
 ) -> Iterator[tuple[Record, Result] | Failure]:
+    """Run a function on batches. Yield each record with its result, or its failure, in order."""
+    trail = CURRENT_TRAIL.get()
     for number, batch in enumerate(_batches(items, most)):
         records = [item for item in batch if isinstance(item, Record)]
         if trail and records:
@@ -90,7 +108,7 @@ def outcomes(
 
 
 def or_failure(work: Callable[[Item], Result], item: Item) -> Result | Exception:
-    """The result, or else the `ValueError`, so that a record fails without its batch's rerun."""
+    """Return the work's result or its `ValueError`, so that one record fails without a rerun."""
     try:
         return work(item)
     except ValueError as error:
@@ -133,16 +151,23 @@ def _traced(
 def _results(
     function: Callable[[Sequence[Record]], Sequence[Result | Exception]], records: Sequence[Record]
 ) -> Sequence[Result | Exception]:
-    """A batch that raises is halved again and again, until the records to blame stand alone."""
+    """Run a batch.
+
+    If it raises, halve it again and again until the records to blame stand alone.
+    """
     try:
         with watchdog().watching():
-            return function(records) if records else []
+            results = function(records) if records else []
     except ShardmillError:
         raise  # It says more about the job or the storage than about a record.
     except Exception as error:
         if len(records) == 1:
             # A MemoryError's frames would hold on to what took the memory.
             return [ValueError(_TOO_LARGE) if isinstance(error, MemoryError) else error]
+    else:
+        if len(results) != len(records):
+            raise JobFailed(f"The job gave {len(results):,} outcomes for {len(records):,} records.")
+        return results
     middle = len(records) // 2
     return [*_results(function, records[:middle]), *_results(function, records[middle:])]
 
@@ -155,8 +180,8 @@ def _check_depth(copied: dict[str, Any]) -> None:
             )
 
 
-def _kept(record: Record, spec: RecordSpec[Any]) -> dict[str, Any]:
-    values = {name: field_of(record.fields, name) for name in spec.keep}
+def _kept(record: Record, keep: Sequence[str]) -> dict[str, Any]:
+    values = {name: field_of(record.fields, name) for name in keep}
     return {name: None if value is MISSING else value for name, value in values.items()}
 
 

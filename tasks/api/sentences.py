@@ -24,12 +24,13 @@ LIST_ITEM = re.compile(r"(?:[-*•–#]+|\d{1,3}[.)])[ \t]+")
 _ITEM_NUMBER = re.compile(r"\d{1,3}")
 #: sentencex takes these English words for abbreviations, such as "me." for Maine.
 _PLAIN_WORD = re.compile(r"(?<![\w.])(?:me|[Nn]o|[Mm]ay|art|miss|fed|ill|man|mass|wash|[Yy]um)\Z")
-#: It lacks these abbreviations.
+#: sentencex lacks these abbreviations.
 _ABBREVIATION = re.compile(r"(?<![\w.])(?:[Mm]s|Ft|Sra|Vol|Ph\.D|[Aa]pprox|incl|excl|[Tt]el)\Z")
 #: After these, sentencex never cuts: "plan b." and "the u.s.". A word below then tells.
 _LETTERS = re.compile(r"(?<![\w.])(?!e\.g|i\.e|v\Z)[a-z](?:\.[a-z])*\Z")
 _OPENING_WORD = re.compile(
-    r"(?:it|my|we|you|they|he|she|this|there|please|thanks?|can|could|what|why|how|the|i(?=[ ']))\b",
+    r"(?:it|my|we|you|they|he|she|this|there|the|i(?=[ '])"
+    r"|please|thanks?|can|could|what|why|how)\b",
     re.IGNORECASE,
 )
 #: German nouns have capitals, so only the word before tells "der 2. Platz" from a sentence's end.

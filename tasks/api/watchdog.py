@@ -20,7 +20,7 @@ _STDERR = 2  # Celery puts something else in the place of `sys.stderr`.
 
 
 class _Watchdog:
-    """A process has one such timer, so its threads share it."""
+    """The process's one timer, which all of its threads share."""
 
     def __init__(self) -> None:
         self._seconds, self._lock = Settings.load().stall_seconds, Lock()
@@ -39,7 +39,7 @@ class _Watchdog:
 
     @contextmanager
     def looking_away(self) -> Iterator[None]:
-        """While this thread waits for another, whose work may not be watched."""
+        """Stop watching this thread while it waits for another, whose work may not be watched."""
         own = _DEPTH.get()
         self._count(-own)
         try:

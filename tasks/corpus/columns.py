@@ -8,7 +8,10 @@ from shardmill.tasks.corpus.source import Source
 
 
 def match_columns(header: Sequence[str], source: Source) -> dict[str, int]:
-    """The column of each field that the table has. For a dotted path, that of its first step."""
+    """Return the column of each field that the table has.
+
+    For a dotted path, that of its first step.
+    """
     columns = {}
     for field in source.spec.used_fields:
         for name in (field, field.partition(".")[0]):
@@ -26,6 +29,18 @@ def match_columns(header: Sequence[str], source: Source) -> dict[str, int]:
     choices = source.spec.text_fields
     if len(choices) > 1 and columns.keys().isdisjoint(choices):
         raise no_such_column(source, choices, header)
+    if not source.spec.takes_whole_records:
+        return columns
+    # Each column keeps its own title. The id and the kept fields are also found under theirs.
+    copied = {name: index for name, index in columns.items() if name not in choices}
+    return _all_columns(header, source) | copied
+
+
+def _all_columns(header: Sequence[str], source: Source) -> dict[str, int]:
+    columns: dict[str, int] = {}
+    for index, title in enumerate(header):
+        if columns.setdefault(title or f"column_{index + 1}", index) != index:
+            raise MisreadFile(source.path, f'has more than one column "{title}"', "Rename one")
     return columns
 
 

@@ -1,8 +1,10 @@
-"""From the inputs that a user names to the files of the corpus, in a stable order."""
+"""One file of a corpus, at the version that its job was planned with."""
 
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any, BinaryIO
+from typing import Annotated, Any, BinaryIO
+
+from pydantic import ConfigDict, Field, with_config
 
 from shardmill.broker.errors import JobFailed
 from shardmill.broker.folder_names import is_upload
@@ -22,14 +24,15 @@ HASHED = "sha256:"
 Info = dict[str, Any]
 
 
+@with_config(ConfigDict(serialize_by_alias=True))
 @dataclass(frozen=True, slots=True)
 class File:
     path: str
     size: int
     #: Changes when the file is written to.
     version: str
-    #: It is a table of word counts, which its job reads by itself as one record.
-    is_counts: bool = False
+    #: The job reads the file by itself, and it counts as one record. The alias is the stored name.
+    is_side_input: Annotated[bool, Field(alias="is_counts")] = False
     #: The commit at which a file on the hub is read. Another commit may hold the same file.
     commit: str = field(default="", compare=False)
 

@@ -3,9 +3,8 @@
 import errno
 import json
 import posixpath
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import cache, cached_property
 from glob import has_magic
 from hashlib import file_digest
@@ -14,10 +13,10 @@ from typing import NamedTuple, cast
 
 from shardmill.broker.errors import UsageError
 from shardmill.broker.folder_names import ERRORS, MANIFEST, OWNER, WORK, is_upload
-from shardmill.broker.specs import COUNTS_FILE, Spec
+from shardmill.broker.specs import Spec
 from shardmill.broker.wording import printable, some_of, this_worker
 from shardmill.tasks.corpus.files import HASHED, File, Info, version_in
-from shardmill.tasks.corpus.formats import format_of
+from shardmill.tasks.corpus.formats import format_of, formats_read_by
 from shardmill.tasks.storage.confinement import confine
 from shardmill.tasks.storage.faults import raise_if_passing
 from shardmill.tasks.storage.filesystems import (
@@ -32,6 +31,9 @@ from shardmill.tasks.storage.links import glob, leads_back
 
 _MARKERS = ("_SUCCESS", "_metadata", "_common_metadata", "__MACOSX")
 
+#: Picks the files that stand for an earlier job's output folder, given its URL and its results.
+Choice = Callable[[str, Sequence[str]], list[str]]
+
 
 class Listing(NamedTuple):
     files: list[File]
@@ -40,18 +42,25 @@ class Listing(NamedTuple):
 
 
 def list_files(inputs: Iterable[str], output: str | None, spec: Spec) -> Listing:
-    """Inputs keep their order, and within one, files go by name. A file counts once."""
+    """List a corpus's files, each once.
+
+    Inputs keep their order, and within one, files go by name.
+    """
+    if spec.input_format not in (None, "jsonl", *formats_read_by(spec)):
+        raise UsageError(
+            f"{spec.job} reads no format {spec.input_format}. "
+            f"Give --input-format one of: {', '.join(formats_read_by(spec))}."
+        )
     files: dict[str, File] = {}
     passed_over: dict[str, None] = {}
     for url in inputs:
-        found = list(_Walk(url, output))
+        found = files_at(url, output)
         usable = {f.path: f for f in found if spec.input_format or spec.reads(format_of(f.path)[0])}
         others = [file.path for file in found if file.path not in usable]
         if others and not usable:
-            formats = "audio" if spec.reads("audio") else "jsonl, json, parquet, csv, tsv or text"
             raise UsageError(
                 f"The name of {some_of(others)} tells no format that {spec.job} reads. "
-                f"Give --input-format {formats}."
+                f"Give --input-format, one of: {', '.join(formats_read_by(spec))}."
             )
         if not usable and is_upload(url):
             raise UsageError(
@@ -65,7 +74,7 @@ def list_files(inputs: Iterable[str], output: str | None, spec: Spec) -> Listing
         passed_over |= dict.fromkeys(others)
     # A glob, or the shell, may have picked files out of a job's output folder.
     for folder in {posixpath.dirname(path) for path in files if "/part-" in path}:
-        if _parts_of(folder) is not None:
+        if _results_in(folder) is not None:
             for name in (ERRORS, MANIFEST):
                 files.pop(f"{folder}/{name}", None)
     for path in files:
@@ -74,19 +83,17 @@ def list_files(inputs: Iterable[str], output: str | None, spec: Spec) -> Listing
     return Listing(list(files.values()), list(passed_over))
 
 
-def list_tables(urls: Iterable[str], output: str | None) -> list[File]:
-    """Tables of word counts. A job's output folder stands for the one that it has saved."""
-    tables: dict[str, File] = {}
-    for url in urls:
-        found = {f.path: replace(f, is_counts=True) for f in _Walk(url, output, wants_counts=True)}
-        if not found:
-            raise UsageError(f"No file matches {url}. Give --from-counts tables that exist.")
-        tables |= found
-    return list(tables.values())
+def _only_parts(url: str, results: Sequence[str]) -> list[str]:
+    return [name for name in results if name.startswith("part-")]
 
 
-def _parts_of(url: str) -> list[str] | None:
-    """The parts of the job whose output folder this is, or None for any other folder."""
+def files_at(url: str, output: str | None, choose: Choice = _only_parts) -> list[File]:
+    """Return the files that one path, folder or glob names, leaving out the job's own `output`."""
+    return list(_Walk(url, output, choose))
+
+
+def _results_in(url: str) -> list[str] | None:
+    """Return the files that the job in this output folder made, or None for any other folder."""
     fs, folder = locate(url)
     confine(f"{url}/{MANIFEST}")
     if exists(fs, f"{folder}/{OWNER}"):
@@ -94,17 +101,17 @@ def _parts_of(url: str) -> list[str] | None:
     with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
         manifest = json.loads(fs.cat_file(f"{folder}/{MANIFEST}"))
         if "shardmill" in manifest["versions"]:
-            return [name for name in manifest["files"] if name.startswith("part-")]
+            return list(manifest["files"])
     return None
 
 
 class _Walk:
-    """One input's files. fsspec's own walk would skip links and unreadable folders in silence."""
+    """Iterates over one input's files. fsspec's walk would skip links and unreadable folders."""
 
-    def __init__(self, url: str, output: str | None, *, wants_counts: bool = False) -> None:
+    def __init__(self, url: str, output: str | None, choose: Choice) -> None:
         self._fs, self._root = locate(url)
         self._scheme = url.rstrip("/").removesuffix(self._root.rstrip("/")) if "://" in url else ""
-        self._output, self._wants_counts = output and canonical(output), wants_counts
+        self._output, self._choose = output and canonical(output), choose
         self._is_in_output = cache(self._lies_in_output)
 
     def __iter__(self) -> Iterator[File]:
@@ -132,12 +139,8 @@ class _Walk:
             posixpath.basename(e["name"]): e for e in listed if e["name"].rstrip("/") != path
         }
         url = self._scheme + path
-        if {WORK, MANIFEST} & entries.keys() and (parts := _parts_of(url)) is not None:
-            if self._wants_counts and COUNTS_FILE not in entries:
-                raise UsageError(
-                    f"The job in {url} has saved no counts. Run it with --save-counts."
-                )
-            parts = [COUNTS_FILE] if self._wants_counts else parts
+        if {WORK, MANIFEST} & entries.keys() and (results := _results_in(url)) is not None:
+            parts = self._choose(url, results)
             if missing := [name for name in parts if name not in entries]:
                 raise UsageError(f"{url} has lost {some_of(missing)}. Run its job anew.")
             return self._entries([entries[name] for name in parts])
@@ -164,7 +167,7 @@ class _Walk:
                 yield from self._folder(path)
 
     def _info(self, path: str) -> Info | None:
-        """That of a link's target, or None if there is no such file."""
+        """Return the details of a file or of a link's target, or None if there is no such file."""
         try:
             return dict(self._fs.info(path))
         except (FileNotFoundError, NotADirectoryError) as error:

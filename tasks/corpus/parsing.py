@@ -4,9 +4,9 @@ import json
 import re
 from collections.abc import Sequence
 from types import NoneType
-from typing import Any
+from typing import Any, NamedTuple
 
-from pydantic_core import from_json
+import msgspec
 
 from shardmill.broker.wording import either
 from shardmill.tasks.corpus.records import (
@@ -23,37 +23,48 @@ from shardmill.tasks.corpus.records import (
 
 _AN_ARRAY = "A JSON array starts here. Read it with --input-format json."
 _KINDS = {dict: "an object", list: "a list", bool: "a boolean", NoneType: "null"}
+# The fastest parser that keeps integers exact: orjson makes a float of one beyond 64 bits.
+_decode = msgspec.json.Decoder().decode
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-def record_of(
-    file: int, frame: Frame, text_fields: Sequence[str], takes_any_value: bool, origin: Origin
-) -> Record | Failure:
+class Wanted(NamedTuple):
+    """What a job asks of a record. These are a spec's values, which are slow to look up there."""
+
+    text_fields: Sequence[str]
+    takes_any_value: bool = False
+    takes_whole_records: bool = False
+
+
+def record_of(file: int, wanted: Wanted, origin: Origin, frame: Frame) -> Record | Failure:
     line, content = frame
     if isinstance(content, str):
-        return Record(file, line, content, {text_fields[-1]: content}, len(content), origin)
-    fields = _parse(content) if isinstance(content, bytes) else content
+        return Record(file, line, content, {wanted.text_fields[-1]: content}, len(content), origin)
+    if isinstance(content, bytes):
+        size = len(content)
+        try:
+            fields = _decode(content)
+        except (ValueError, RecursionError):
+            fields = _parse_with_care(content)
+        else:
+            fields = fields if type(fields) is dict else _as_object(fields)
+    else:
+        fields, size = content, size_of(content)
     if isinstance(fields, tuple):
-        return Failure(file, line, fields[0], {})
+        return Failure(file, line or None, fields[0], {})
     reason = None
-    for name in text_fields:
-        text = field_of(fields, name)
+    for name in wanted.text_fields:
+        text = fields.get(name) or field_of(fields, name)  # The first is faster.
         if isinstance(text, str):
-            return Record(file, line, text, fields, size_of(content), origin)
-        if takes_any_value and text is not MISSING and text is not None:
-            return Record(file, line, "", fields, size_of(content), origin)
+            return Record(file, line, text, fields, size, origin)
+        is_there = text is not MISSING and text is not None
+        if wanted.takes_whole_records or (wanted.takes_any_value and is_there):
+            return Record(file, line, "", fields, size, origin)
         if text is not MISSING:
             reason = f'The field "{name}" is {_KINDS.get(type(text), "a number")}, and not text.'
-    reason = reason or f"There is no field {either(text_fields)}. Its fields: {names_of(fields)}."
+    if reason is None:
+        reason = f"There is no field {either(wanted.text_fields)}. Its fields: {names_of(fields)}."
     return Failure(file, line, reason, fields)
-
-
-def _parse(data: bytes) -> dict[str, Any] | tuple[str]:
-    try:
-        fields = from_json(data, cache_strings="keys")
-    except ValueError:
-        return _parse_with_care(data)
-    return _as_object(fields)
 
 
 def _parse_with_care(data: bytes) -> dict[str, Any] | tuple[str]:

@@ -21,7 +21,7 @@ _ENOUGH_CHARACTERS = 1 << 20
 
 
 def first_records(corpus: Corpus) -> list[Record]:
-    """Some good records from the start, with their fields that the job uses."""
+    """Return some good records from the start, with their fields that the job uses."""
     spec = corpus.spec
     good: list[Record] = []
     failures: list[Failure] = []
@@ -36,7 +36,8 @@ def first_records(corpus: Corpus) -> list[Record]:
             used = {name: value for name, value in used.items() if value is not MISSING}
             names = names if good else names_of(item.fields)
             emptied = {name: "" for name in spec.text_fields if isinstance(used.get(name), str)}
-            good.append(item._replace(text="", fields=used | emptied))
+            lean = item._replace(text="", fields=used | emptied)
+            good.append(item if spec.takes_whole_records else lean)
             unseen -= used.keys()
             characters += item.size
             if characters >= _ENOUGH_CHARACTERS and not unseen:

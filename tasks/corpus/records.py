@@ -1,6 +1,5 @@
-"""Records, the ways they fail, and the step from a format's frame to a record."""
+"""Records, their fields, and the ways in which they fail."""
 
-from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from shardmill.broker.errors import JobFailed
@@ -19,10 +18,12 @@ UNDECODABLE = "\udcff"
 #: to make and to store, so that one reader of a file can keep many workers busy.
 Frame = tuple[int, bytes | str | dict[str, Any] | tuple[str]]
 
-#: Gives the texts of the JSON lines that are valid and quick to read, and the others' indexes.
-Shortcut = Callable[[Sequence[bytes]], tuple[bytes, list[int]]]
+#: The line of a frame that stands for a whole file, which was skipped.
+WHOLE_FILE = 0
 
 MISSING: Any = object()
+
+_NESTED = (dict, list)
 
 
 class MendedFields(dict[str, Any]):
@@ -41,13 +42,13 @@ class Origin(NamedTuple):
 
 
 class Record(NamedTuple):
-    #: Its file's place in the corpus.
+    #: The place of its file in the corpus.
     file: int
-    #: From 1. In a shard that is a range of a file, from the start of that range.
+    #: Its line, from 1. In a shard that is a range of a file, from the start of that range.
     line: int
     text: str
     fields: dict[str, Any]
-    #: Of all its fields, roughly.
+    #: Roughly the bytes of all its fields.
     size: int
     origin: Origin = Origin()
 
@@ -55,14 +56,6 @@ class Record(NamedTuple):
     def place(self) -> str:
         """What tells the record from all others of its job, such as "2:1045"."""
         return f"{self.origin.name}:{self.origin.lines_before + self.line}"
-
-
-class Texts(NamedTuple):
-    """Many records, as a job's `Shortcut` gave them."""
-
-    file: int
-    records: int
-    utf8: bytes
 
 
 class Failure(NamedTuple):
@@ -94,22 +87,26 @@ def undecodable(line: int, encoding: str) -> Frame:
 
 
 def id_from(own: Any, path: str, line: int | None) -> Any:
-    """A record's own id, or else its place."""
+    """Return a record's own id, or else its place."""
     if own is not None:
         return own
     return f"{path}:{line}" if line else path
 
 
 def id_of_failed(own: Any, path: str, line: int | None) -> Any:
-    """A failed record's id. Its own may be what it failed for."""
+    """Return a failed record's id: its place, if its own id is too deep to be written."""
     return id_from(None if is_too_deep(own) else own, path, line)
 
 
 def is_too_deep(value: Any, depth: int = MAX_DEPTH) -> bool:
-    if not isinstance(value, dict | list):
+    if not isinstance(value, _NESTED):
         return False
-    inner = value.values() if isinstance(value, dict) else value
-    return depth == 0 or any(is_too_deep(each, depth - 1) for each in inner)
+    if depth == 0:
+        return True
+    for each in value.values() if isinstance(value, dict) else value:  # Faster than `any`.
+        if isinstance(each, _NESTED) and is_too_deep(each, depth - 1):
+            return True
+    return False
 
 
 def half_pairs_warning(records: int, first: str) -> str:
@@ -120,8 +117,8 @@ def half_pairs_warning(records: int, first: str) -> str:
 
 
 def size_of(content: object) -> int:
-    """Roughly the memory that a frame's content stands for."""
-    if isinstance(content, bytes | str):
+    """Return roughly the memory that a frame's content stands for."""
+    if isinstance(content, (bytes, str)):
         return len(content)
     if isinstance(content, dict):
         content = list(content.values())
@@ -129,7 +126,7 @@ def size_of(content: object) -> int:
 
 
 def field_of(fields: dict[str, Any], name: str) -> Any:
-    """The field of this name, or else at this dotted path, such as `turns.0.text`; or MISSING."""
+    """Return the field with this name or at this dotted path (`turns.0.text`), or MISSING."""
     value = fields.get(name, MISSING)
     if value is MISSING and "." in name:
         value = fields

@@ -18,6 +18,9 @@ _SHARDS_WANTED = 32
 _SHORTEST, _LONGEST = 0.02, 4
 # A file that cannot be entered in the middle stays whole up to here, which spares copying it.
 _LONGEST_WHOLE = 30
+# A job of unknown pace may be slow, so that even a small corpus is worth sharing, or fast, so that
+# a large one needs large shards.
+_SMALLEST_AT_ANY_PACE, _ASSUMED_PACE = 32 << 10, 32e6
 _SECONDS_TO_OPEN = 0.0002
 _PACKING_RATIO = 4
 
@@ -40,20 +43,26 @@ class Shard(NamedTuple):
 def has_ranges(file: File, spec: Spec) -> bool:
     named, compression = format_of(file.path)
     is_plain = (spec.input_format or named, compression, spec.encoding) == ("jsonl", None, "utf-8")
-    return is_plain and not file.is_counts
+    return is_plain and not file.is_side_input
 
 
 def cut(
-    files: Sequence[File], sizes: Sequence[int], spec: Spec, pace: float, least: float = 0
+    files: Sequence[File], sizes: Sequence[int], spec: Spec, pace: float | None, least: float = 0
 ) -> list[Shard]:
-    """`sizes` are the bytes to read of each file, and `pace` is the job's bytes per second."""
+    """Cut a corpus into shards.
+
+    `sizes` are the bytes to read of each file, `pace` is the job's bytes a second, and `least` the
+    bytes that a shard should have.
+    """
+    least = max(least, pace * _SHORTEST if pace else _SMALLEST_AT_ANY_PACE)
+    pace = pace or _ASSUMED_PACE
     weights = [
         size * packing_of(file, spec) + pace * _SECONDS_TO_OPEN
         for file, size in zip(files, sizes, strict=False)
     ]
     share = sum(weights) / _SHARDS_WANTED
     fewest = 2 * sum(weights) / MAX_SHARDS
-    target = spec.shard_size or max(min(share, pace * _LONGEST), pace * _SHORTEST, fewest, least)
+    target = spec.shard_size or max(min(share, pace * _LONGEST), fewest, least)
     largest_whole = spec.shard_size or max(min(share, pace * _LONGEST_WHOLE), target)
     if spec.shard_size and target < (smallest := max(_SMALLEST, ceil(fewest))):
         raise UsageError(
@@ -65,7 +74,9 @@ def cut(
     room = 0.0
     for index, (file, size, weight) in enumerate(zip(files, sizes, weights, strict=False)):
         is_ranged, content = has_ranges(file, spec), size * packing_of(file, spec)
-        is_one_record = file.is_counts or (spec.input_format or format_of(file.path)[0]) == "audio"
+        is_one_record = (
+            file.is_side_input or (spec.input_format or format_of(file.path)[0]) == "audio"
+        )
         if content > (target if is_ranged else largest_whole) and not is_one_record:
             shards += _slices("range" if is_ranged else "stream", index, size, content / target)
             room = 0
@@ -79,7 +90,7 @@ def cut(
 
 
 def streams(shards: Sequence[Shard]) -> dict[int, range]:
-    """For each streamed file, the numbers of its shards."""
+    """Return the numbers of each streamed file's shards."""
     found: dict[int, range] = {}
     for number, shard in enumerate(shards):
         if shard.how == "stream":

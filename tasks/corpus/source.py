@@ -1,20 +1,15 @@
 """An open file, as a format reads it: decompressed, decoded, and with a position."""
 
 import codecs
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from io import BufferedReader, RawIOBase, TextIOWrapper
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, BinaryIO
 
 from shardmill.broker.specs import Spec
 from shardmill.tasks.corpus import records
 from shardmill.tasks.corpus.compression import SIGNATURES, SUFFIXES, Decompressed
+from shardmill.tasks.corpus.files import File
 from shardmill.tasks.corpus.records import UNDECODABLE, MisreadFile
-
-if TYPE_CHECKING:
-    from shardmill.tasks.corpus.files import File
-
-#: Finds a place where a text may be cut in two without changing a job's result.
-CutFinder = Callable[[str], int | None]
 
 _BUFFER = 64 << 10
 _BOMS = {
@@ -33,11 +28,10 @@ class Source(RawIOBase):
         size: int,
         compression: str | None,
         spec: Spec,
-        find_cut: CutFinder | None = None,
-        file: "File | None" = None,
+        file: File | None = None,
     ) -> None:
         self.raw, self.path, self.size, self.compression = raw, path, size, compression
-        self.spec, self.find_cut = spec, find_cut
+        self.spec = spec
         #: The file as it was planned. The records of a request have none.
         self.file = file
         #: How many of the stored bytes have been taken. It runs a buffer ahead of the frames.
@@ -53,23 +47,26 @@ class Source(RawIOBase):
         self.position += count
         return count
 
-    def bytes_from(self, start: int = 0) -> BufferedReader:
+    def bytes_from(self, start: int = 0, buffer: int = _BUFFER) -> BufferedReader:
         self.position = self.raw.seek(start)
         content: RawIOBase = self
         if self.compression:
             content = Decompressed(self.read, self.compression, self.path)
-        stream: BufferedReader = BufferedReader(content, _BUFFER)
+        stream: BufferedReader = BufferedReader(content, max(buffer, _BUFFER))
         if start == 0:
             self._check_start(stream.peek(10))
         return stream
 
     def text(self) -> TextIOWrapper:
-        """Without a BOM, with "\\n" for every line end, and with UNDECODABLE for invalid bytes."""
+        """Return the file as text, without a BOM.
+
+        Every line end becomes "\\n", and invalid bytes become UNDECODABLE.
+        """
         encoding = "utf-8-sig" if self.spec.encoding == "utf-8" else self.spec.encoding
         return TextIOWrapper(self.bytes_from(), encoding, errors="shardmill.mark")
 
     def close(self) -> None:
-        """The streams above close their source when they are dropped. Its opener does that."""
+        """Do nothing. Streams close their source when they are dropped, but its opener owns it."""
 
     def _check_start(self, head: bytes) -> None:
         """Name the cause where the first bytes show that every record would be garbage."""
@@ -88,7 +85,10 @@ class Source(RawIOBase):
 
 
 def lines_of(text: TextIOWrapper) -> Iterator[str | None]:
-    """The lines with their ends, and None for one that is too large, which is never held whole."""
+    """Yield the lines with their ends.
+
+    One that is too large is never held whole, and gives None.
+    """
     limit = records.MAX_RECORD_SIZE
     while line := text.readline(limit + 1):
         if len(line) <= limit or line.endswith("\n"):

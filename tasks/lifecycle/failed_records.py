@@ -15,13 +15,16 @@ from shardmill.tasks.output.manifest import Receipt
 
 
 def write_errors(job: JobContext, receipts: Mapping[int, Receipt], file: BinaryIO) -> None:
-    """The receipts are those of the shards that are done, by their numbers."""
+    """Write the failed records of the shards that are done, whose receipts are given by number."""
     for row in _errors(job, receipts):
         file.write(to_json(row, inf_nan_mode="null") + b"\n")
 
 
 def _errors(job: JobContext, receipts: Mapping[int, Receipt]) -> Iterator[dict[str, object]]:
-    """A range numbers its lines from its own start. Only now are the lines before it known."""
+    """Yield the rows of errors.jsonl.
+
+    A range counts lines from its start, so earlier ones are added.
+    """
     plan, lines_read = job.plan, Counter[int]()
     last = max((number for number, each in receipts.items() if each.records.failed), default=-1)
     for number, shard in enumerate(plan.shards[: last + 1]):

@@ -31,13 +31,13 @@ def finish_job(folder: OutputFolder, started: datetime) -> Manifest:
 
 
 def tidy(folder: OutputFolder, manifest: Manifest) -> None:
-    """The records that a client sent stay only while a retry may need them."""
+    """Remove the records that a client sent, unless a retry may need them."""
     if not manifest.records.failed:
         folder.remove_uploads(uploads_of(manifest), and_abandoned=True)
 
 
 def manifest_of(folder: OutputFolder, started: datetime) -> Manifest | None:
-    """The manifest of the job that was started then, if it has written one."""
+    """Return the manifest of the job that was started then, if it has written one."""
     stamp = folder.stamp(MANIFEST)
     manifest = _manifest_at(folder.url, stamp) if stamp else None
     return manifest if manifest and manifest.started == started else None
@@ -45,7 +45,7 @@ def manifest_of(folder: OutputFolder, started: datetime) -> Manifest | None:
 
 @lru_cache(maxsize=4)
 def _manifest_at(output: str, stamp: str) -> Manifest:
-    """It can list 100,000 files, and is needed for every page of rows."""
+    """Load a manifest once for each `stamp`. It can list 100,000 files, and each page needs it."""
     return OutputFolder(output, run="").load(MANIFEST, Manifest)
 
 
@@ -95,6 +95,6 @@ def _close_accounts(job: JobContext) -> Manifest:
         started=plan.started,
         finished=datetime.now(UTC),
         seconds={name: round(sum(r.seconds for r in stage), 3) for name, stage in receipts.items()},
-        versions=plan.versions or versions_of(job_type),
+        versions=plan.versions or versions_of(plan.parsed_spec),
         units=units if records.failed and len(plan.stages) == 1 else None,
     )

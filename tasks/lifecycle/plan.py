@@ -2,7 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from typing import NamedTuple
 
 from shardmill.broker.messages import Request
@@ -11,7 +13,7 @@ from shardmill.tasks.api.job_type import Notify, Preparation
 from shardmill.tasks.api.registry import job_type_of, versions_of
 from shardmill.tasks.corpus.files import File
 from shardmill.tasks.corpus.formats import format_of
-from shardmill.tasks.corpus.listing import list_files, list_tables
+from shardmill.tasks.corpus.listing import list_files
 from shardmill.tasks.corpus.probe import first_records
 from shardmill.tasks.corpus.reading import Corpus
 from shardmill.tasks.corpus.shards import cut
@@ -28,9 +30,13 @@ def draft_plan(request: Request, notify: Notify) -> Draft:
     spec = request.spec
     job_type = job_type_of(spec)
     files, passed_over = list_files(request.inputs, request.output, spec)
-    tables = list_tables(spec.tables, request.output)
-    files = [file for file in files if file.path not in {table.path for table in tables}] + tables
-    corpus = Corpus(files, spec, job_type.cut_finder(spec))
+    side = {
+        file.path: replace(file, is_side_input=True)
+        for file in job_type.side_files(spec, request.output)
+    }
+    inputs = [file for file in files if file.path not in side]
+    files = [*inputs, *side.values()]
+    corpus = Corpus(files, spec, partial(job_type.own_reader, spec))
     preparation = job_type.prepare(spec, first_records(corpus), notify)
     if preparation.description:
         notify(preparation.description)
@@ -51,17 +57,15 @@ def draft_plan(request: Request, notify: Notify) -> Draft:
         stages=job_type.stages(spec, shards),
         files=job_type.files(spec, shards),
         replaces=[],
-        versions=versions_of(job_type),
-        warnings=[]
-        if spec.input_format
-        else list(_warnings(files[: len(files) - len(tables)], passed_over)),
+        versions=versions_of(spec),
+        warnings=[] if spec.input_format else list(_warnings(inputs, passed_over)),
     )
     return Draft(plan, preparation)
 
 
 def corpus_of(plan: Plan) -> Corpus:
     spec = plan.parsed_spec
-    return Corpus(plan.inputs, spec, job_type_of(spec).cut_finder(spec), plan.last)
+    return Corpus(plan.inputs, spec, partial(job_type_of(spec).own_reader, spec), plan.last)
 
 
 def _warnings(files: Sequence[File], passed_over: Sequence[str]) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Open the job that a folder holds, unless this worker could not do it as the others do."""
+"""Open the job that an output folder holds, and check that this worker can go on with it."""
 
 from pydantic import ValidationError
 
@@ -7,7 +7,7 @@ from shardmill.broker.folder_names import MANIFEST, OWNER, PLAN, WORK, work_file
 from shardmill.broker.messages import Stage
 from shardmill.broker.wording import some_of, this_worker
 from shardmill.tasks.api.context import JobContext
-from shardmill.tasks.api.registry import job_type_of, other_versions
+from shardmill.tasks.api.registry import other_versions
 from shardmill.tasks.lifecycle.plan import corpus_of
 from shardmill.tasks.output.folder import OutputFolder
 from shardmill.tasks.output.manifest import Manifest, Plan, Receipt
@@ -17,7 +17,7 @@ _UPGRADE = "Give all workers the same versions, then run the job again."
 
 
 def earlier_job(folder: OutputFolder) -> Plan | Manifest | None:
-    """What an earlier run left in the folder. Anything else in it is a reason to refuse."""
+    """Return what an earlier run left in the folder. Anything else in it is a reason to refuse."""
     if folder.is_file():
         raise UsageError(f"{folder.url} is a file, or lies below one. {CHOOSE_ANOTHER}")
     try:
@@ -56,15 +56,15 @@ def open_job(folder: OutputFolder) -> JobContext:
 
 
 def receipts_so_far(folder: OutputFolder, stage: Stage) -> dict[int, Receipt]:
-    """Those of the stage's units that are done, by their numbers."""
+    """Return the receipts of a stage's units that are done, by their numbers."""
     present = set(folder.work_files())
     names = {number: work_file(stage.name, number, "done") for number in range(stage.units)}
     return {n: folder.load(name, Receipt) for n, name in names.items() if name in present}
 
 
 def check_versions(plan: Plan) -> None:
-    """Else one job's parts could come from two versions of a model's code."""
-    for name, planned, own in other_versions(plan.versions, job_type_of(plan.parsed_spec)):
+    """Fail the job if this worker's libraries could give other results than its planner's."""
+    for name, planned, own in other_versions(plan.versions, plan.parsed_spec):
         raise JobFailed(
             f"The job was planned with {name} {planned}, and {this_worker()} has {own}. {_UPGRADE}"
         )

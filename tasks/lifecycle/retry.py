@@ -17,12 +17,22 @@ from shardmill.tasks.output.folder import OutputFolder
 from shardmill.tasks.output.manifest import Manifest, Plan, Receipt, Units
 
 
-def with_mended_files(earlier: Plan | Manifest, now: Plan) -> Plan | Manifest:
-    """The earlier job as if it had had today's files. A --limit may now end elsewhere."""
+def as_if_mended(earlier: Plan | Manifest, now: Plan) -> Plan | Manifest:
+    """Return the earlier job with today's files, and whatever else may be mended for a retry."""
+    mended = {name: now.digests[name] for name in job_type_of(now.parsed_spec).mendable}
+    changes: dict[str, Any] = {"digests": earlier.digests | mended}
     is_same_list = [file.path for file in earlier.inputs] == [file.path for file in now.inputs]
-    if is_same_list and not now.parsed_spec.limit:
-        return earlier.model_copy(update={"inputs": now.inputs})
-    return earlier
+    if is_same_list and not now.parsed_spec.limit:  # A limit could now end elsewhere.
+        changes["inputs"] = now.inputs
+    return earlier.model_copy(update=changes)
+
+
+def has_no_result(earlier: Plan | Manifest, folder: OutputFolder) -> bool:
+    """Return whether no record of a job has succeeded, so that replacing it loses nothing."""
+    if isinstance(earlier, Manifest):
+        return not earlier.records.succeeded
+    receipts = receipts_so_far(folder, earlier.stages[0]).values()
+    return not earlier.replaces and not any(receipt.records.succeeded for receipt in receipts)
 
 
 class Retry(NamedTuple):
@@ -51,7 +61,7 @@ class Retry(NamedTuple):
 
 
 def plan_retry(earlier: Plan | Manifest, now: Plan, folder: OutputFolder) -> Retry | None:
-    """None if no unit can be kept. This writes nothing."""
+    """Plan which units a retry keeps, without writing anything. Return None if it keeps none."""
     if (units := _units_of(earlier, folder)) is None:
         return None
     changed = {n for n, file in enumerate(now.inputs) if file != earlier.inputs[n]}
@@ -81,7 +91,10 @@ def _units_of(earlier: Plan | Manifest, folder: OutputFolder) -> Units | None:
 
 
 def _refitted(shards: Sequence[Shard], files: Sequence[File], changed: set[int]) -> Iterator[Shard]:
-    """The same number of shards, since a part's name is its shard's number."""
+    """Yield the shards for files that have changed.
+
+    Their number stays, since it names the parts.
+    """
     old_sizes = {shard.file: shard.end for shard in shards}
     for shard in shards:
         own = range(shard.file, shard.file + shard.files)

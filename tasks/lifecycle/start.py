@@ -21,7 +21,7 @@ from shardmill.tasks.lifecycle import survey
 from shardmill.tasks.lifecycle.finish import tidy
 from shardmill.tasks.lifecycle.plan import Draft, draft_plan
 from shardmill.tasks.lifecycle.resume import CHOOSE_ANOTHER, earlier_job
-from shardmill.tasks.lifecycle.retry import Retry, plan_retry, with_mended_files
+from shardmill.tasks.lifecycle.retry import Retry, as_if_mended, has_no_result, plan_retry
 from shardmill.tasks.lifecycle.uploads import has_used_up, uploads_of
 from shardmill.tasks.output.folder import OutputFolder
 from shardmill.tasks.output.liveness import new_heartbeat
@@ -55,13 +55,13 @@ def _start(
     if owner not in ("", folder.run) and not request.overwrite and is_running(owner):
         raise folder_in_use(owner, folder.url)
     earlier = earlier_job(folder)
-    if earlier is None or request.overwrite:
+    if earlier is None or request.overwrite or _is_false_start(earlier, draft.plan, folder):
         _check_room(draft.plan, earlier, folder)
         folder.take_over(new_heartbeat())
         folder.remove_uploads(uploads_of(earlier) - uploads_of(draft.plan))
         return _begin(draft, earlier, folder)
     is_retry = request.retry and (isinstance(earlier, Plan) or earlier.records.failed > 0)
-    compared = with_mended_files(earlier, draft.plan) if is_retry else earlier
+    compared = as_if_mended(earlier, draft.plan) if is_retry else earlier
     _check_same(draft.plan, compared, folder, goes_on=is_retry or isinstance(earlier, Plan))
     if is_retry:
         retry = plan_retry(earlier, draft.plan, folder)
@@ -77,15 +77,22 @@ def _start(
     return earlier
 
 
+def _is_false_start(earlier: Plan | Manifest, plan: Plan, folder: OutputFolder) -> bool:
+    """Return whether the user has corrected a job of their own code that had achieved nothing."""
+    if earlier.job != plan.job or not job_type_of(plan.parsed_spec).mendable:
+        return False
+    return bool(changes_between(earlier, plan)) and has_no_result(earlier, folder)
+
+
 def _retry(retry: Retry, draft: Draft, folder: OutputFolder) -> Plan:
     retry.reopen(folder)
     _store(retry.plan, draft.preparation.content, folder)
-    folder.remove([MANIFEST] + [REPORT] * folder.has_our_report())
+    folder.remove([MANIFEST, *_our_report(folder)])
     return retry.plan
 
 
 def _begin(draft: Draft, earlier: Plan | Manifest | None, folder: OutputFolder) -> Plan:
-    plan, old_files = draft.plan, _files_of(earlier) + [REPORT] * folder.has_our_report()
+    plan, old_files = draft.plan, [*_files_of(earlier), *_our_report(folder)]
     folder.remove(folder.work_files())
     if plan.stages[-1].units == 1:  # It can replace the old result when the new one is ready.
         plan = plan.model_copy(update={"replaces": [MANIFEST, *old_files] if old_files else []})
@@ -111,11 +118,18 @@ def _resume(earlier: Plan, draft: Draft, folder: OutputFolder) -> Plan:
 
 
 def _store(plan: Plan, model: bytes, folder: OutputFolder) -> Plan:
-    """The model is written on a resume too: an overwrite that was killed may have left its own."""
+    """Store the plan and the model.
+
+    A resume does so too: a killed overwrite may have left its own.
+    """
     if model:
         folder.write(MODEL, model)
     folder.store(PLAN, plan)
     return plan
+
+
+def _our_report(folder: OutputFolder) -> list[str]:
+    return [REPORT] if folder.has_our_report() else []
 
 
 def _files_of(earlier: Plan | Manifest | None) -> list[str]:
@@ -142,7 +156,7 @@ def _check_reads_survive(plan: Plan, earlier: Plan | Manifest | None, folder: Ou
 
 
 def _read_by(plan: Plan) -> Iterator[str]:
-    """The corpus, and the files that options name: by themselves, or by a model's folder."""
+    """Yield the corpus, and the files that options name: by themselves, or by a model's folder."""
     yield from (file.path for file in plan.inputs)
     for url in plan.parsed_spec.paths:
         yield url
@@ -158,7 +172,7 @@ def changes_between(earlier: Plan | Manifest, plan: Plan) -> list[str]:
 
 
 def changes_since_running(request: Request) -> list[str]:
-    """What makes the request another job than the one that its output folder holds now."""
+    """Return what makes the request another job than the one that its output folder holds now."""
     plan = draft_plan(request, lambda text: None).plan
     earlier = earlier_job(OutputFolder(request.output, run=""))
     return changes_between(earlier, plan) if earlier else ["its folder is gone"]
@@ -169,7 +183,7 @@ def _check_same(
 ) -> None:
     changes = changes_between(earlier, plan)
     if goes_on:  # Between Shardmill's own versions, the format's decides.
-        others = other_versions(earlier.versions, job_type_of(plan.parsed_spec))
+        others = other_versions(earlier.versions, plan.parsed_spec)
         changes += [
             f"{name} was {a} and is now {b}" for name, a, b in others if name != "shardmill"
         ]
@@ -179,7 +193,13 @@ def _check_same(
     if changes:
         _check_reads_survive(plan, earlier, folder)  # Else --overwrite would be bad advice.
         state = "a finished" if isinstance(earlier, Manifest) else "an unfinished"
-        raise UsageError(
-            f"{folder.url} holds {state} job, but {some_of(changes, '; ')}. "
-            "Choose another output folder, or replace that job with --overwrite."
-        )
+        advice = "Choose another output folder, or replace that job with --overwrite."
+        if _would_be_retried(earlier, plan):
+            advice += " --retry keeps its sound parts, and does only the rest anew."
+        raise UsageError(f"{folder.url} holds {state} job, but {some_of(changes, '; ')}. {advice}")
+
+
+def _would_be_retried(earlier: Plan | Manifest, plan: Plan) -> bool:
+    has_work_left = isinstance(earlier, Plan) or earlier.records.failed > 0
+    has_changed = bool(changes_between(earlier, plan))
+    return has_work_left and has_changed and not changes_between(as_if_mended(earlier, plan), plan)

@@ -34,7 +34,7 @@ def stages_of(plan: Plan) -> list[Stage]:
         return []
     spec = plan.parsed_spec
     return [
-        Stage(name="survey", queue=spec.queue, units=units, measure="shards", total=units),
+        Stage(name="survey", queue=spec.queue_name, units=units, measure="shards", total=units),
         control_stage("index", spec),
     ]
 
@@ -44,7 +44,7 @@ def run(unit: Unit[Spec]) -> Facts:
 
 
 def lines_in(shard: Shard, corpus: Corpus) -> int:
-    """Only those of a range count, since any other shard knows its lines' numbers."""
+    """Count the lines of a shard that is a range. Any other shard knows its lines' numbers."""
     if shard.how != "range":
         return 0
     with corpus.open(shard.file) as source:
@@ -57,11 +57,11 @@ def _survey(unit: Unit[Spec]) -> Facts:
     if unit.spec.skip_bad_files and shard.start == 0:
         for file in range(shard.file, shard.file + shard.files):
             try:
-                corpus.check(file, lambda: unit.progress(0))
+                corpus.check(file, lambda: unit.progress.advance_to(0))
             except BadFile as bad:
                 bad_files.append([file, bad.problem])
     lines = 0 if bad_files else lines_in(shard, corpus)
-    unit.progress(1)
+    unit.progress.advance_to(1)
     return {"lines": lines, "bad_files": bad_files}
 
 

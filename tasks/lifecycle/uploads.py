@@ -13,7 +13,7 @@ def uploads_of(job: Plan | Manifest | None) -> set[str]:
 def has_used_up(
     earlier: Manifest, request: Request, uploads: set[str], folder: OutputFolder
 ) -> bool:
-    """Whether this very job has finished, and removed records that were sent for the request."""
+    """Return whether this very job has finished, and has removed the records that were sent."""
     is_same = uploads == uploads_of(earlier) and not any(
         request.spec.changes_since(earlier.parsed_spec, ignoring={"skip_bad_files"})
     )

@@ -1,25 +1,91 @@
-"""Infer the types of the Parquet columns that a job's row type does not declare."""
+"""The types of the Parquet columns that a job's row type does not declare.
 
-from collections.abc import Sequence
+All parts must have the same schema, so planning infers it from the first records or rows. A type
+is stored in the plan: "str", "int", "float", "bool", a list with the type of its items, a mapping
+with the types of its fields, or "json" for values of no one type, which are stored as JSON text.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
+
+from pydantic_core import from_json
 
 from shardmill.broker.specs import RecordSpec
 from shardmill.tasks.corpus.records import Record
+from shardmill.tasks.output.parts import DoesNotFit, as_json
+
+ColumnType = str | list["ColumnType"] | dict[str, "ColumnType"]
+
+_SCALARS = {"str", "int", "float", "bool"}
 
 
-def columns_of(spec: RecordSpec[Any], first_records: Sequence[Record]) -> dict[str, str]:
-    """The types of the columns that are copied from records. All parts must have the same."""
-
-    def type_of(values: list[Any]) -> str:
-        names = {type(value).__name__ for value in values if value is not None}
-        if names == {"int", "float"}:
-            return "float"
-        return (
-            names.pop() if len(names) == 1 and names <= {"str", "int", "float", "bool"} else "json"
-        )
-
-    ids = [record.fields.get(spec.id_field) for record in first_records]
-    columns = {"id": type_of(["FILE:LINE" if own is None else own for own in ids] or [""])}
+def copied_types(spec: RecordSpec[Any], records: Sequence[Record]) -> dict[str, ColumnType]:
+    """Return the types of the id and of the kept fields. Nested ones are kept as JSON."""
+    ids = [record.fields.get(spec.id_field) for record in records]
+    types = {"id": _type_of(["FILE:LINE" if own is None else own for own in ids] or [""])}
     for name in spec.keep:
-        columns[name] = type_of([record.fields.get(name) for record in first_records])
-    return columns
+        types[name] = _type_of(record.fields.get(name) for record in records)
+    return {name: found if isinstance(found, str) else "json" for name, found in types.items()}
+
+
+def column_types(rows: Sequence[Mapping[str, Any]]) -> dict[str, ColumnType]:
+    """Return a type for each field that any of these rows has. The rows hold JSON's values."""
+    names = dict.fromkeys(name for row in rows for name in row)
+    return {name: _type_of(row.get(name) for row in rows) for name in names}
+
+
+def cell_of(name: str, value: Any, column: ColumnType) -> Any:
+    """Return a value as its column holds it, or raise `DoesNotFit`."""
+    if value is None:
+        return None
+    if column == "json":
+        return as_json(value).decode()
+    if type(value).__name__ not in _SCALARS:  # A tuple, a date or a NumPy array, for example.
+        value = from_json(as_json(value))
+    try:
+        return _fitted(value, column)
+    except TypeError:
+        raise DoesNotFit(
+            f'Its "{name}" does not fit a Parquet column of {_in_words(column)}, as the first '
+            "records have it. --format jsonl takes any."
+        ) from None
+
+
+def _type_of(values: Iterable[Any]) -> ColumnType:
+    present = [value for value in values if value is not None]
+    kinds = {type(value).__name__ for value in present}
+    if kinds == {"int", "float"}:
+        return "float"
+    if len(kinds) == 1 and kinds <= _SCALARS:
+        return kinds.pop()
+    if kinds == {"list"}:
+        items = _type_of(item for value in present for item in value)
+        return "json" if items == "json" else [items]
+    # Objects whose keys vary, such as counts by word, have no fixed fields.
+    if kinds == {"dict"} and present[0] and all(v.keys() == present[0].keys() for v in present):
+        fields = column_types(present)
+        return "json" if "json" in fields.values() else fields
+    return "json"
+
+
+def _fitted(value: Any, column: ColumnType) -> Any:
+    match value, column:
+        case (None, _) | (bool(), "bool") | (float(), "float"):
+            return value
+        case str(), "str" if value.isascii() or as_json(value):  # Half a surrogate pair raises.
+            return value
+        case int(), "int" if type(value) is int and -(2**63) <= value < 2**63:
+            return value
+        case int(), "float" if type(value) is int and abs(value) <= 2**53:
+            return float(value)
+        case list(), [items]:
+            return [_fitted(item, items) for item in value]
+        case dict(), dict() if value.keys() <= column.keys():
+            return {name: _fitted(each, column[name]) for name, each in value.items()}
+    raise TypeError
+
+
+def _in_words(column: ColumnType) -> str:
+    if isinstance(column, list):
+        return f"lists of {_in_words(column[0])}"
+    return f"objects with {', '.join(column)}" if isinstance(column, dict) else column

@@ -1,14 +1,4 @@
-"""A job's output folder, which is its durable record.
-
-OUT/manifest.json         written last: the job is finished
-OUT/_work/owner           the id of the one run that may write here
-OUT/_work/plan.json
-OUT/_work/model           the job's tokenizer, so that every worker has the same
-OUT/_work/count-7.done    a unit's receipt, beside the files that it made
-OUT/_work/.alive          rewritten while the owner runs: see `presence.py`
-OUT/_work/.staged/        changes that are under way: see `staging.py`
-OUT/.records/             the records that a client sent in place of files
-"""
+"""Read and change a job's output folder, which is its durable record."""
 
 import posixpath
 from collections.abc import Collection, Container, Iterable
@@ -39,7 +29,7 @@ Document = TypeVar("Document", bound=BaseModel)
 
 
 class OutputFolder:
-    """The folder as one unit of one run sees it. Names are relative to it."""
+    """The output folder, as one unit of one run sees it. Names are relative to it."""
 
     def __init__(self, url: str, run: str, unit: str = "", confirm: Check = lambda: None) -> None:
         """`confirm` raises unless the unit is this worker's."""
@@ -48,17 +38,17 @@ class OutputFolder:
         self._staging = Staging(self._fs, self._path(_STAGED), f"{run}-{unit}")
 
     def is_file(self) -> bool:
-        """Whether a file stands where the folder would, or one above it."""
+        """Return whether a file stands where the folder would, or one above it."""
         above = map(str, PurePosixPath(self._root).parents) if is_local(self._fs) else ()
         return any(map(self._fs.isfile, [self._root, *above]))
 
     def names(self, folder: str = "") -> list[str]:
-        """What it holds, but for hidden files: those are staged, or such as .DS_Store."""
+        """Return a folder's names, without hidden files such as staged ones and .DS_Store."""
         names = listing(self._fs, self._path(folder).rstrip("/"))
         return sorted(name for name in names if not name.startswith(".") and name != "lost+found")
 
     def present(self, names: Collection[str]) -> set[str]:
-        """Those of these files that it holds."""
+        """Return those of these files that the folder holds."""
         folders = {posixpath.dirname(name) for name in names}
         return {posixpath.join(f, name) for f in folders for name in self.names(f)}.intersection(
             names
@@ -68,20 +58,26 @@ class OutputFolder:
         return exists(self._fs, self._path(name))
 
     def has_our_report(self) -> bool:
-        """An empty file counts too, since replacing it loses nothing."""
+        """Return whether report.html is ours.
+
+        An empty one counts, since replacing it loses nothing.
+        """
         with suppress(FileNotFoundError), self.open(REPORT) as file:
             start = file.read(500)
             return not start or REPORT_MARK.encode() in start
         return False
 
     def store_report(self, page: bytes) -> None:
-        """No run owns a finished job's folder, so the page is staged as a hidden file in it."""
+        """Store the report.
+
+        No run owns a finished job's folder, so it is staged as a hidden file.
+        """
         staging = Staging(self._fs, self._root, writer=".report")
         with staging.create(self._path(REPORT), lambda: None) as file:
             file.write(page)
 
     def stamp(self, name: str) -> str | None:
-        """Changes when the file does. None if there is no such file."""
+        """Return a text that changes when a file does, or None if there is no such file."""
         with suppress(FileNotFoundError):
             return str(self._fs.info(self._path(name)))
         return None
@@ -115,7 +111,7 @@ class OutputFolder:
         self._staging.revoke()
 
     def take_over_unit(self) -> None:
-        """From now on, no earlier attempt at this unit can commit."""
+        """Revoke what earlier attempts at this unit have staged, so that none can commit."""
         self._staging.revoke(self._staging.writer)
 
     def read_if_there(self, name: str) -> bytes | None:
@@ -140,19 +136,26 @@ class OutputFolder:
         self._remove_if_empty(*{posixpath.dirname(name) for name in names} - {"", WORK})
 
     def work_files(self) -> list[str]:
-        """All but the owner and the plan. Receipts come first, to be removed before their files."""
+        """Return the work files, without the owner and the plan.
+
+        Receipts come first, to go first.
+        """
         names = {f"{WORK}/{name}" for name in self.names(WORK)} - {OWNER, PLAN}
         return sorted(names, key=lambda name: not name.endswith(".done"))
 
     def store_upload(self, name: str, content: bytes) -> None:
-        """No run owns the folder yet. The name tells the content, so any whole file is right."""
+        """Store a chunk of records. No run owns the folder yet, but the name tells the content."""
         staging = Staging(self._fs, self._path(UPLOADS), writer="")
         staging.make_folder()
         with staging.create(self._path(name), lambda: None) as file:
             file.write(content)
 
     def remove_uploads(self, urls: Container[str], *, and_abandoned: bool = False) -> None:
-        """Others may be a client's that is still sending, unless a day older than the manifest."""
+        """Remove these uploads.
+
+        Others may be a client's that is still sending, so they count as abandoned only if they are
+        a day older than the manifest.
+        """
         with suppress(OSError):
             for name in (f"{UPLOADS}/{name}" for name in self.names(UPLOADS)):
                 if f"{self.url}/{name}" in urls or (and_abandoned and self._is_old(name)):
@@ -160,7 +163,7 @@ class OutputFolder:
         self._remove_if_empty(UPLOADS)
 
     def remove_work(self) -> None:
-        """As the owner, or after one that was stopped as it left."""
+        """Remove the work folder: as its owner, or after an owner that was stopped as it left."""
         if self.is_ours():
             names = {f"{WORK}/{name}" for name in listing(self._fs, self._path(WORK))}
             self.remove([*sorted(names - {OWNER, _STAGED}), OWNER])
@@ -173,12 +176,14 @@ class OutputFolder:
         self.check_owner()
 
     def _is_old(self, name: str) -> bool:
-        """By the storage's clock alone."""
+        """Return whether a file is a day older than the manifest, by the storage's clock."""
         age = self._fs.modified(self._path(MANIFEST)) - self._fs.modified(self._path(name))
         return bool(age.days > 0)
 
     def _remove_if_empty(self, *folders: str) -> None:
-        for folder in () if self._fs.async_impl else folders:
+        if self._fs.async_impl:  # An object store has no folders.
+            return
+        for folder in folders:
             with suppress(OSError):
                 self._fs.rmdir(self._path(folder))
 

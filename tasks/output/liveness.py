@@ -20,7 +20,7 @@ from shardmill.tasks.output.folder import OutputFolder
 
 
 def new_heartbeat() -> bytes:
-    """Another each time. It names the worker's supervisor."""
+    """Return a fresh heartbeat: a random nonce, the supervisor's pid and the machine."""
     supervisor = os.environ.get(WORKER_NAME, "").partition("@")[0] or os.getpid()
     return f"{token_hex(4)} {supervisor} {_machine()}".encode()
 
@@ -39,7 +39,7 @@ def shows_life(folder: OutputFolder, seconds: float, notify: Callable[[str], Non
 
 
 def _has_ended(heartbeat: bytes) -> bool:
-    """On the same machine, that shows at once."""
+    """Return whether a heartbeat's supervisor ran on this machine and has ended."""
     _, supervisor, machine = heartbeat.decode().split(" ", 2)
     if machine != _machine():
         return False
@@ -49,5 +49,8 @@ def _has_ended(heartbeat: bytes) -> bool:
 
 
 def _machine() -> str:
-    """Containers may share a host's name, but not its process ids."""
+    """Return the host's name and its pid namespace.
+
+    Containers may share the name, but not the pids.
+    """
     return f"{socket.gethostname()} {Path('/proc/self/ns/pid').resolve().name}"

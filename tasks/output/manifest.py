@@ -27,7 +27,7 @@ class Fingerprint(Message):
     job: str
     spec: dict[str, JsonValue]
     inputs: list[File]
-    #: Of what else the job depends on, such as its "tokenizer".
+    #: A hash of each other thing that the job depends on, such as its "tokenizer".
     digests: dict[str, str]
 
     @cached_property
@@ -35,11 +35,11 @@ class Fingerprint(Message):
         return parse_spec(self.job, self.spec, is_finished=isinstance(self, Manifest))
 
     def changes_since(self, earlier: "Fingerprint", *, ignoring: str = "") -> Iterator[str]:
-        """What makes this another job than the earlier one. This alone defines "the same job"."""
-        # Planning has resolved `revision` and `precision`, so the digests speak for them.
-        resolved = {"revision", "precision", ignoring}
-        if "end-of-text token" in self.digests:
-            resolved.add("eos_token")
+        """Yield what makes this another job than the earlier one.
+
+        This alone defines "the same job".
+        """
+        resolved = {*self.parsed_spec.resolved_options, ignoring}
         yield from self.parsed_spec.changes_since(earlier.parsed_spec, ignoring=resolved)
         if self.job != earlier.job:
             return
@@ -80,7 +80,7 @@ class Plan(Fingerprint):
     #: An earlier job's files, which stay until this one's are ready.
     replaces: list[str]
     warnings: list[str]
-    #: Of the planner's libraries. All of a run's workers must have like ones.
+    #: The versions of the planner's libraries. All of a run's workers must have like ones.
     versions: dict[str, str] = {}  # noqa: RUF012
 
     @cached_property
@@ -100,7 +100,7 @@ class Index(Message):
 class Receipt(Message):
     """Proof that a unit is done. It is written after the unit's files."""
 
-    #: Its share of the stage's total.
+    #: The unit's share of the stage's total.
     done: int
     seconds: float
     records: Records
@@ -108,7 +108,7 @@ class Receipt(Message):
     first_failure: str | None
     #: The lines in a range that it read, which later place the next ranges' errors in the file.
     lines: int
-    #: Those that it wrote for the user.
+    #: The files that it wrote for the user.
     files: list[str]
     #: Figures for later stages, and for the job's result.
     facts: dict[str, JsonValue]
@@ -136,5 +136,5 @@ class Manifest(Fingerprint):
     #: For each stage, the time of all its units together.
     seconds: dict[str, float]
     versions: dict[str, str]
-    #: Of a record job with failed records, so that a retry can keep the other units.
+    #: A record job with failed records lists its units, so that a retry can keep the others.
     units: Units | None = None

@@ -27,7 +27,7 @@ _FRAMES_PER_BATCH = 4096
 
 
 def shards_ahead(plan: Plan, file: int) -> int:
-    """How many shards may wait before the reader helps."""
+    """Return how many shards may wait before the reader helps."""
     return min(max(_BYTES_AHEAD // max(plan.shards[plan.streams[file][0]].size, 1), 4), 256)
 
 
@@ -55,7 +55,7 @@ def split(
 
 
 def read(spool: BinaryIO) -> Iterator[tuple[list[Frame], float]]:
-    """Batches of frames, each with the share of the spool that has then been read."""
+    """Yield batches of frames, each with the share of the spool that has then been read."""
     size = spool.seek(0, 2)
     spool.seek(0)
     while length := spool.read(8):
@@ -73,7 +73,7 @@ def _write(frames: Iterator[Frame], source: Source, end: float, spool: BinaryIO)
 
 
 def _batch(frames: Iterator[Frame], source: Source) -> list[Frame]:
-    """Frames until the reader takes more stored bytes, or they are many or large."""
+    """Take frames until the reader moves on in the stored bytes, or they are many or large."""
     batch, size, position = [], 0, source.position
     for frame in islice(frames, _FRAMES_PER_BATCH):
         batch.append(frame)

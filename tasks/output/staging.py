@@ -26,6 +26,7 @@ from typing import BinaryIO
 
 from fsspec import AbstractFileSystem
 
+from shardmill.tasks.storage.durable import durable_file
 from shardmill.tasks.storage.filesystems import is_local, listing
 
 _CHECK_SECONDS = 0.2
@@ -48,11 +49,8 @@ class Staging:
     @contextmanager
     def create(self, path: str, check: Check) -> Iterator[BinaryIO]:
         with self._entry(check, path) as staged:
-            with self.fs.open(staged, "wb") as file:
+            with durable_file(staged) if is_local(self.fs) else self.fs.open(staged, "wb") as file:
                 yield file
-                if is_local(self.fs):  # Else a power cut could leave the name without the content.
-                    file.flush()
-                    os.fsync(file.fileno())
             check()
             if is_local(self.fs):
                 if not self.folder.startswith(f"{posixpath.dirname(path)}/"):
@@ -77,7 +75,7 @@ class Staging:
                 Path(path).replace(f"{staged}/removed")
 
     def revoke(self, writer: str = "") -> None:
-        """What this writer has begun, or else any, can no longer be completed."""
+        """Remove what one writer, or else all, have staged, so that it cannot be committed."""
         for name in listing(self.fs, self.folder):
             if not writer or name.startswith(f"{writer}."):
                 self._discard(f"{self.folder}/{name}")

@@ -22,7 +22,7 @@ def draw_entities(row: dict[str, Any], text: str) -> Markup:
 
 
 def draw_tree(row: dict[str, Any]) -> Markup | None:
-    """That of the sentence which best fills the page's width."""
+    """Draw the dependency tree of the sentence that best fills the page's width."""
     from spacy import displacy
 
     tokens = row.get("tokens", [])
@@ -49,3 +49,8 @@ def draw_tree(row: dict[str, Any]) -> Markup | None:
     options = {"compact": True, "distance": 90, "bg": "transparent"}
     drawn = displacy.render({"words": words, "arcs": arcs}, "dep", manual=True, options=options)
     return Markup(drawn) if arcs else None
+
+
+def needs_spacy(sample: list[tuple[dict[str, Any], str | None]]) -> bool:
+    """Return whether any of these rows would be drawn."""
+    return any("entities" in row or "tokens" in row for row, _ in sample)

@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, repeat
 from typing import Any
 
+from pydantic import BaseModel
 from pydantic_core import from_json
 
 from shardmill.broker.errors import ShardmillError
@@ -47,7 +48,8 @@ def look_over(folder: OutputFolder, manifest: Manifest) -> Findings:
         if findings.rows <= _SAMPLE_WITHIN and "id" in row:
             first.append({name: _start_of(value) for name, value in row.items()})
     sample = [row for row in first if row.get("entities", True)][:_SAMPLE] or first[:_SAMPLE]
-    texts = _texts_of(sample, manifest)
+    has_own_fields = any("others" in row for row in sample)  # Their ids may be no record's.
+    texts = repeat("") if has_own_fields else _texts_of(sample, manifest)
     findings.sample = [(row, next(texts, None)) for row in sample]
     with folder.open(ERRORS) as errors:
         findings.failures = list(map(from_json, islice(errors, _FAILURES_SHOWN)))
@@ -80,12 +82,18 @@ def _tally(row: Row, findings: Findings) -> None:
 
 
 def _rows(folder: OutputFolder, manifest: Manifest) -> Iterator[Row]:
-    """With the job's own fields only: a kept field may have any name and shape."""
-    kept, size = getattr(manifest.parsed_spec, "keep", ()), 0
+    """Yield rows with the fields that a built-in job gives. A user's own go under "others"."""
+    spec, size = manifest.parsed_spec, 0
+    kept, row_type = getattr(spec, "keep", ()), getattr(spec, "row", BaseModel)
+    known = row_type.model_fields if row_type.__module__.startswith("shardmill.") else {"id"}
     for name in manifest.files:
         if name.startswith("part-") and name.endswith((".jsonl", ".parquet")):
             for line in _lines(folder, name):
-                yield {key: value for key, value in from_json(line).items() if key not in kept}
+                row = from_json(line)
+                others = {key: row.pop(key) for key in [*row] if key not in known}
+                if others := {key: value for key, value in others.items() if key not in kept}:
+                    row["others"] = others
+                yield row
                 size += len(line)
                 if size > _MOST_BYTES:
                     return
@@ -106,7 +114,7 @@ def _lines(folder: OutputFolder, name: str) -> Iterator[bytes]:
 
 
 def _texts_of(sample: list[Row], manifest: Manifest) -> Iterator[str]:
-    """Rows hold no text, so it is looked up. This ends early if the corpus is gone or changed."""
+    """Look up the texts of these rows in the corpus. Stop early if it is gone or has changed."""
     records = islice(_records(Corpus(manifest.inputs, manifest.parsed_spec)), 10 * _SAMPLE_WITHIN)
     with suppress(OSError, ShardmillError):
         for row in sample:

@@ -2,20 +2,21 @@
 
 from collections.abc import Sequence
 from importlib.resources import files
+from pkgutil import resolve_name
 
-from jinja2 import Environment, FunctionLoader, StrictUndefined
+from markupsafe import Markup
 from pydantic import ValidationError
 
 from shardmill.broker.errors import UsageError
 from shardmill.broker.folder_names import MANIFEST, REPORT
 from shardmill.broker.install import extras
+from shardmill.broker.queues import extra_of
 from shardmill.broker.specs import Spec
+from shardmill.tasks.api.templates import render
 from shardmill.tasks.output.folder import REPORT_MARK, OutputFolder
 from shardmill.tasks.output.manifest import Manifest
 from shardmill.tasks.report import drawings
 from shardmill.tasks.report.findings import look_over
-
-_PAGES = {"page.html": __package__, "report.html": "shardmill.tasks.jobs.bpe"}
 
 
 def write_report(output: str, compare: Sequence[str] = (), evaluate: Sequence[str] = ()) -> str:
@@ -27,30 +28,24 @@ def write_report(output: str, compare: Sequence[str] = (), evaluate: Sequence[st
         raise UsageError(f"{output} holds no finished job. Give a job's output folder.") from None
     if folder.has(REPORT) and not folder.has_our_report():
         raise UsageError(f"Shardmill did not write {output}/{REPORT}. Move it away first.")
-    tokenizer = None
-    if manifest.job == "train-bpe":
-        extras.require("bpe")
-        from shardmill.tasks.jobs.bpe.report import examine
-
-        tokenizer = examine(folder, manifest, compare, evaluate)
+    spec, section = manifest.parsed_spec, Markup()
+    if spec.report_section:
+        extras.require(extra_of(spec.queue_name))
+        section = resolve_name(spec.report_section)(folder, manifest, compare, evaluate)
     elif compare or evaluate:
-        raise UsageError("--compare and --eval are for the output of train-bpe.")
-    elif manifest.job in ("tag", "ner"):  # spaCy draws their entities and trees.
+        raise UsageError(f"--compare and --eval are for a tokenizer, and {output} holds none.")
+    findings = look_over(folder, manifest)
+    if drawings.needs_spacy(findings.sample):
         extras.require("annotate")
-    pages = FunctionLoader(lambda name: (files(_PAGES[name]) / name).read_text("utf-8"))
-    templates = Environment(
-        loader=pages, autoescape=True, undefined=StrictUndefined, trim_blocks=True
-    )
-    templates.filters["number"] = "{:,}".format
-    page = templates.get_template("page.html").render(
+    page = render(
+        files(__package__) / "page.html",
         mark=REPORT_MARK,
         output=output,
         manifest=manifest,
-        options=_options_of(manifest.parsed_spec),
-        findings=look_over(folder, manifest),
+        options=_options_of(spec),
+        findings=findings,
         drawings=drawings,
-        tokenizer=tokenizer,
-        is_evaluation=bool(evaluate),
+        section=section,
     )
     folder.store_report(page.encode())
     return f"{output}/{REPORT}"

@@ -22,6 +22,7 @@ from shardmill.tasks.lifecycle.plan import corpus_of, draft_plan
 from shardmill.tasks.output.manifest import Plan
 
 _SECONDS = 2  # Of work in all, at the job's nominal pace.
+_FASTEST_PACE = 16e6  # It sizes the windows where the pace is not known.
 _MOST_WINDOWS = 32
 _SMALLEST_WINDOW = 32 << 10
 _FEWEST_WINDOWS = 8
@@ -34,31 +35,51 @@ def measure(rpc: EstimateRequest, notify: Notify) -> Measurement:
     assert isinstance(spec, RecordSpec)
     function = job_type.function(spec, plan, lambda: preparation)
     smallest = int(job_type.least_shard / 4 / _FEWEST_WINDOWS) or _SMALLEST_WINDOW
-    budget = max(job_type.pace * _SECONDS, _FEWEST_WINDOWS * smallest)
+    pace = job_type.pace_of(spec)
+    budget = max((pace or _FASTEST_PACE) * _SECONDS, _FEWEST_WINDOWS * smallest)
     windows = _windows(corpus_of(plan), _bytes_to_read(plan), budget, smallest)
     share = list(islice(windows, rpc.share, None, rpc.shares))
     total = Measurement(shards=len(plan.shards))
     # A job whose batches are larger than a window takes the windows as one.
     for group in [share] if job_type.least_shard and share else [[window] for window in share]:
         items = chain.from_iterable(window.items() for window in group)
-        results = outcomes(items, function, job_type.batch)
+        batches = [items] if pace else _for_seconds(items, _SECONDS / len(share))
+        results = chain.from_iterable(
+            outcomes(batch, function, job_type.batch_of(spec)) for batch in batches
+        )
         started = time.perf_counter()
         with _Scratch() as scratch:
             with job_type.part_type(spec)(scratch.create, spec, plan.settings) as part:
                 failed = sum(1 for _ in write_rows(results, part, group[0].id_of))
             output = scratch.sync()
-        seconds = time.perf_counter() - started
-        scale = sum(w.stands_for for w in group) / max(sum(w.read for w in group), 1)
+        seconds, sampled = time.perf_counter() - started, part.records + failed
+        records = sampled + sum(1 for _ in items)  # Those that there was no time to run.
+        records_in_all = records * sum(w.stands_for for w in group) / max(_read_by(group), 1)
+        scale = records_in_all / max(sampled, 1)
         total = Measurement(
             shards=total.shards,
-            sampled=total.sampled + part.rows + failed,
-            records=total.records + scale * (part.rows + failed),
+            sampled=total.sampled + sampled,
+            records=total.records + records_in_all,
             failed=total.failed + scale * failed,
             output_bytes=total.output_bytes + scale * output,
             work_seconds=total.work_seconds + scale * seconds,
             took_seconds=total.took_seconds + seconds,
         )
     return total
+
+
+def _for_seconds(
+    items: Iterator[Record | Failure], seconds: float
+) -> Iterator[Iterator[Record | Failure]]:
+    """Yield batches of 1, 2, 4 and more items until the time is up, for a job of unknown pace."""
+    deadline, size = time.perf_counter() + seconds, 1
+    while (size == 1 or time.perf_counter() < deadline) and (batch := list(islice(items, size))):
+        yield iter(batch)
+        size *= 2
+
+
+def _read_by(windows: Sequence["_Window"]) -> int:
+    return sum(window.read for window in windows)
 
 
 class _Scratch(ExitStack):
@@ -155,7 +176,7 @@ def _windows(
 
 
 def _bytes_to_read(plan: Plan) -> list[int]:
-    """Each file's size, up to where --limit ends the corpus."""
+    """Return each file's size, up to where --limit ends the corpus."""
     last = plan.shards[-1]
     sizes = [file.size for file in plan.inputs[: last.file + last.files - 1]]
     return [*sizes, sum(shard.size for shard in plan.shards) - sum(sizes)]

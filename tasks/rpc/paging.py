@@ -18,7 +18,10 @@ _PAGE_BYTES = 2 << 20
 
 
 def page_of_rows(request: RowsRequest) -> Page:
-    """The cursor is a shard's number, and a byte or a row group of its part."""
+    """Return a page of rows.
+
+    The cursor is a shard's number, and a byte or a row group of its part.
+    """
     folder, (number, offset) = OutputFolder(request.output, request.job_id), request.cursor
     if request.is_done:
         if not (manifest := manifest_of(folder, request.started)):
@@ -59,7 +62,7 @@ def page_of_errors(request: ErrorsRequest) -> Page:
 
 
 def _gather_errors_so_far(folder: OutputFolder, name: str) -> None:
-    """Those of a job that stopped, from the shards that are done."""
+    """Write the failed records of a job that stopped, from the shards that are done."""
     job = open_job(folder)
     receipts = receipts_so_far(folder, job.plan.stages[0])
     # They end at an unfinished range of a file that has changed: its lines cannot be counted.
@@ -79,7 +82,7 @@ def _number_of(part: str) -> int:
 
 
 def _check_not_replaced(folder: OutputFolder, started: datetime) -> None:
-    """The page is this job's if the folder still is, now that it has been read."""
+    """Raise if the folder no longer holds this job, since the page just read may be another's."""
     if folder.is_ours() or manifest_of(folder, started):
         return
     if not (folder.has(PLAN) and folder.load(PLAN, Plan).started == started):

@@ -1,4 +1,4 @@
-"""Answer the questions that a worker has taken."""
+"""Reply to the requests that a worker has taken."""
 
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -30,7 +30,10 @@ from shardmill.tasks.runtime.heartbeat import heartbeat
 
 
 def reply_to_all(inbox: Inbox, requests: Mapping[str, RpcRequest]) -> bool:
-    """One question, or several of one lane. The work stops once nobody waits for it."""
+    """Reply to one request, or to several with one spec.
+
+    The work stops once nobody waits for it.
+    """
     names, pending, is_given_up = list(requests), set(requests), Event()
 
     def renew() -> None:

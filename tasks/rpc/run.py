@@ -1,4 +1,4 @@
-"""A record job on records that came with requests, and whose rows go back with the answers."""
+"""Serve `run`: a record job on records that came in requests, with the rows in the replies."""
 
 import json
 import time
@@ -17,7 +17,7 @@ from shardmill.broker.specs import RecordSpec, parse_spec
 from shardmill.tasks.api.checkpoints import checkpoint
 from shardmill.tasks.api.job_type import Notify, Preparation
 from shardmill.tasks.api.registry import record_job_type_of
-from shardmill.tasks.api.runner import Function, outcomes, write_rows
+from shardmill.tasks.api.runner import Function, Rows, outcomes, write_rows
 from shardmill.tasks.corpus.reading import Corpus
 from shardmill.tasks.corpus.records import (
     BadFile,
@@ -34,17 +34,14 @@ from shardmill.tasks.runtime.failures import as_failure
 from shardmill.tasks.storage.faults import may_pass
 
 _SOURCE = "-"
-#: How long a name stands for the model that it was found to be. A path is looked at every time.
-_TRUSTED_SECONDS = 600
-
 _SHORTEST_PAUSE = 0.25
 
 Loaded = TypeVar("Loaded")
-_Outcome = tuple[Record, dict[str, Any]] | Failure
+_Outcome = tuple[Record, Rows] | Failure
 
 
 class RequestBatcher:
-    """The requests with one spec."""
+    """Runs the requests that have one spec together, and keeps their function loaded."""
 
     def __init__(self, spec: RecordSpec[Any]) -> None:
         self._spec, self._job_type, self._corpus = spec, record_job_type_of(spec), Corpus([], spec)
@@ -54,7 +51,8 @@ class RequestBatcher:
     def function(self, notify: Notify) -> Function:
         if not self._loaded or time.monotonic() >= self._trusted_until:
             self._loaded = _with_retries(partial(self._load, notify), notify)
-            self._trusted_until = -inf if self._spec.paths else time.monotonic() + _TRUSTED_SECONDS
+            seconds = 0 if self._spec.paths else self._job_type.trusted_seconds
+            self._trusted_until = time.monotonic() + seconds
         return self._loaded[1]
 
     def _load(self, notify: Notify) -> tuple[Preparation, Function]:
@@ -79,7 +77,7 @@ class RequestBatcher:
                 except BadFile as bad:
                     refusals[number] = UsageError(f"The input {bad.problem}. {bad.advice}.")
 
-        results = outcomes(items(), self.function(notify), self._job_type.batch)
+        results = outcomes(items(), self.function(notify), self._job_type.batch_of(self._spec))
         for number, own in groupby(results, _file_of):
             reply = self._reply(own)
             pending.remove(number)

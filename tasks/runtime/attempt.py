@@ -13,6 +13,7 @@ from shardmill.broker.ledger.ledger import SWEEP_SECONDS, Lease, Ledger
 from shardmill.broker.ledger.status import Capacity
 from shardmill.broker.ledger.team import Member, SlotsTaken, TeamLost
 from shardmill.broker.messages import PLAN
+from shardmill.tasks.api.observer import CURRENT_TRAIL
 from shardmill.tasks.api.teams import Alone, Team
 from shardmill.tasks.runtime.failures import as_failure
 from shardmill.tasks.runtime.heartbeat import heartbeat
@@ -36,6 +37,7 @@ class Attempt:
         self._renewing = Lock()  # Else an older place could reach the ledger after a newer one.
 
     def run(self, work: Callable[["Attempt"], None]) -> str:
+        token = CURRENT_TRAIL.set(self)
         try:
             with heartbeat(self._renew, stand_in=partial(Ledger.extend, lease=self.lease)):
                 work(self)
@@ -48,6 +50,8 @@ class Attempt:
             raise  # The lease will end, and the unit will run again.
         except Exception as error:
             return self._after(error)
+        finally:
+            CURRENT_TRAIL.reset(token)
         return "done"
 
     def describe(self) -> str:

@@ -18,6 +18,7 @@ from shardmill.tasks.output import liveness, spool
 from shardmill.tasks.output.folder import OutputFolder
 from shardmill.tasks.output.manifest import Manifest
 from shardmill.tasks.runtime.attempt import Attempt, LeaseLost
+from shardmill.tasks.runtime.commit import run_and_commit
 from shardmill.tasks.runtime.heartbeat import heartbeat
 
 
@@ -117,7 +118,7 @@ def _run_step(attempt: Attempt, job: JobContext) -> None:
     is_done = receipt is not None
     if receipt is None:
         step = survey.run if stage.name in survey.STAGES else job_type_of(plan.parsed_spec).run
-        receipt = Unit(job, plan.parsed_spec, stage.name, number, attempt).run(step)
+        receipt = run_and_commit(Unit(job, plan.parsed_spec, stage.name, number, attempt), step)
     if is_streamed:
         job.folder.remove([work_file(stage.name, number, "spool")])
     attempt.ledger.complete_step(

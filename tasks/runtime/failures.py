@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 
 def as_failure(error: Exception, what: str, advice: str = "") -> ShardmillError:
-    """The error for the user when `what`, such as "The count stage", has failed."""
+    """Return the error for the user when `what`, such as "The count stage", has failed."""
     if isinstance(error, ShardmillError) and not isinstance(error, StorageError):
         return error
     is_expected = isinstance(error, MemoryError | StorageError) or errno_name(error)

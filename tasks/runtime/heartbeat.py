@@ -53,7 +53,10 @@ def heartbeat(
 
 
 def _leave_claim(stand_in: StandIn) -> Path | None:
-    """The file is named PID.RANDOM. Work that has no keeper, or no room for the file, goes on."""
+    """Write a claim for the keeper, named PID.RANDOM.
+
+    Without a keeper or disk space, work goes on.
+    """
     if CLAIMS not in os.environ:
         return None
     claim = Path(os.environ[CLAIMS], f"{os.getpid()}.{token_hex(8)}")

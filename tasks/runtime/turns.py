@@ -11,7 +11,7 @@ from shardmill.tasks.api.watchdog import watchdog
 
 
 class Turns:
-    """A lock that goes to whoever has waited longest, and that its holder lends at each checkpoint."""
+    """A first-come, first-served lock, which its holder lends at each checkpoint."""
 
     def __init__(self) -> None:
         self._line: deque[object] = deque()
@@ -19,7 +19,10 @@ class Turns:
 
     @contextmanager
     def taken(self, seconds: float) -> Iterator[None]:
-        """Others get a turn once this one has lasted `seconds`."""
+        """Hold the lock.
+
+        Once this turn has lasted `seconds`, lend it to others at each checkpoint.
+        """
         me = object()
         since = self._queue_up(me)
 
@@ -48,5 +51,5 @@ class Turns:
             self._moved.notify_all()
 
 
-#: This process's. Where nothing else takes turns, it costs nothing.
+#: This process's lock. Where nothing else takes turns, it costs nothing.
 TURNS = Turns()

@@ -15,8 +15,8 @@ def confine(url: str | Path) -> None:
     name = str(url)
     is_url = "://" in name or name.startswith("nltk:")
     # A server may resolve dots and escapes in its own way, and "::" chains a second URL.
-    is_odd = "::" in name or ".." in re.split(r"[/\\]", unquote(name))
-    is_odd = is_odd if is_url else not name.startswith("/")  # fsspec expands "~" and "file:".
+    has_tricks = "::" in name or ".." in re.split(r"[/\\]", unquote(name))
+    is_odd = has_tricks if is_url else not name.startswith("/")  # fsspec expands "~" and "file:".
     place = f"{name if is_url else os.path.realpath(name)}/"
     if is_odd or not any(place.startswith(real_path(root).rstrip("/") + "/") for root in roots):
         raise UsageError(
@@ -26,12 +26,13 @@ def confine(url: str | Path) -> None:
 
 
 def confine_folder(folder: Path) -> None:
-    """One that a library will read by itself, such as a model's."""
+    """Confine a folder and all that it holds, since a library will read it by itself."""
     confine(folder)
-    for path in folder.rglob("*") if os.environ.get("SHARDMILL_ROOT") else ():
-        confine(path)
+    if os.environ.get("SHARDMILL_ROOT"):
+        for path in folder.rglob("*"):
+            confine(path)
 
 
 def real_path(url: str) -> str:
-    """The same for all of a local file's names."""
+    """Return one name for all of a local file's names. A URL stays as it is."""
     return url if "://" in url else os.path.realpath(url)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def digest_of(paths: Iterable[Path]) -> str:
-    """The files are read again only when one has changed."""
+    """Return a hash of these files. They are read again only when one has changed."""
     return _digest_of(tuple((path, path.stat().st_mtime_ns) for path in sorted(paths)))
 
 

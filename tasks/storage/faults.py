@@ -1,4 +1,4 @@
-"""Decide what an error in a worker means, and word it so that its user can act on it.
+"""Tell the faults of storage from those of a record, and which of them may pass.
 
 Where an error arises tells who is to blame. What a job's function raises is its record's fault,
 whatever its type. So code that reaches storage from inside such a function does so under
@@ -51,7 +51,7 @@ def raise_if_passing(error: Exception) -> None:
 
 
 def passing_fault_behind(error: BaseException) -> BaseException | None:
-    """The error, or one of its causes, if it is a fault of storage or network that may pass."""
+    """Return the error or its cause that is a passing fault of storage or network, if any is."""
     return next(filter(_is_passing, _with_causes(error)), None)
 
 
@@ -60,7 +60,7 @@ def may_pass(error: Exception) -> bool:
 
 
 def is_locked_out(error: Exception) -> bool:
-    """Whether the storage refuses us: for lack of permission, or because it is read-only."""
+    """Return whether the storage refuses us: for lack of permission, or because it is read-only."""
     return any(
         isinstance(cause, PermissionError) or errno_name(cause) == "EROFS"
         for cause in _with_causes(error)
@@ -79,7 +79,7 @@ def describe(error: BaseException) -> str:
 
 
 def _with_causes(error: BaseException | None) -> Iterator[BaseException]:
-    """The chain of an error's causes, up to one of our own that has settled what they mean."""
+    """Yield an error and its causes, up to one of our own that has settled what they mean."""
     seen: set[int] = set()
     while error and id(error) not in seen:
         if isinstance(error, ShardmillError) and not isinstance(error, StorageError):

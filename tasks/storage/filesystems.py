@@ -20,7 +20,7 @@ _LOCAL = LocalFileSystem()
 
 
 def locate(url: str, *, is_pinned: bool = False) -> tuple[AbstractFileSystem, str]:
-    """The file system, and the path within it.
+    """Return the file system, and the path within it.
 
     A URL that `is_pinned` names a commit, so what was listed there before still holds.
     """
@@ -55,7 +55,7 @@ def open_input(url: str, *, is_pinned: bool = False) -> Iterator[BinaryIO]:
 
 
 class _GuardedFile(RawIOBase):
-    """A parser that reads through this cannot mistake the storage's errors for its own."""
+    """A file whose reads raise `StorageError`, so that no parser takes a fault for damage."""
 
     def __init__(self, file: Any) -> None:
         self._file = file
@@ -75,7 +75,10 @@ class _GuardedFile(RawIOBase):
             return cast(int, self._file.readinto(buffer))
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        """Errors pass as they are: a seek reads nothing, and fails for a wrong offset."""
+        """Move in the file.
+
+        Errors pass as they are: a seek reads nothing, so its offset is to blame.
+        """
         return cast(int, self._file.seek(offset, whence))
 
     def tell(self) -> int:
@@ -83,7 +86,7 @@ class _GuardedFile(RawIOBase):
 
 
 def exists(fs: AbstractFileSystem, path: str) -> bool:
-    """fsspec's own takes any error for a no."""
+    """Return whether a path exists. fsspec's own `exists` takes any error for a no."""
     try:
         fs.info(path)
     except (FileNotFoundError, NotADirectoryError):
@@ -92,7 +95,7 @@ def exists(fs: AbstractFileSystem, path: str) -> bool:
 
 
 def listing(fs: AbstractFileSystem, folder: str) -> list[str]:
-    """The names in a folder, if there is one."""
+    """Return the names in a folder, if there is one."""
     try:
         paths = fs.ls(folder, detail=False)
     except (FileNotFoundError, NotADirectoryError):
@@ -105,7 +108,7 @@ def is_local(fs: AbstractFileSystem) -> bool:
 
 
 def canonical(url: str) -> str:
-    """One name for all the ways to spell a place: through links, or as s3:// and s3a://."""
+    """Return one name for all the ways to spell a place: through links, or as s3:// and s3a://."""
     if "://" not in url:
         return real_path(url)
     fs, path = url_to_fs(url, use_listings_cache=False)
@@ -113,12 +116,12 @@ def canonical(url: str) -> str:
 
 
 def lies_in(place: str, folder: str) -> bool:
-    """Whether a place is this folder or below it. Both names are `canonical`."""
+    """Return whether a place is this folder or below it. Both names are `canonical`."""
     return f"{place}/".startswith(f"{folder.rstrip('/')}/")
 
 
 def read_text(url: str, option: str) -> str:
-    """A small file that an option names, with "\\n" for every line end."""
+    """Read a small file that an option names, with "\\n" for every line end."""
     fs, path = locate(url)
     try:
         text: str = fs.read_text(path, encoding="utf-8-sig")

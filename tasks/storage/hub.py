@@ -1,4 +1,4 @@
-"""Fetch files from the Hugging Face Hub. This is where its library's errors become ours."""
+"""Pin an hf:// URL to a commit, and turn the hub library's errors into ours."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,7 +16,7 @@ disable_progress_bars()
 
 
 def commit_of_url(url: str) -> str:
-    """The commit that an hf:// URL stands for now. A bucket has none."""
+    """Return the commit that an hf:// URL stands for now. A bucket has none."""
     uri = hub.parse_hf_uri(url)
     if uri.is_bucket:
         return ""

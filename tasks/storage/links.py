@@ -11,20 +11,22 @@ from shardmill.tasks.storage.filesystems import is_local
 
 
 def glob(fs: AbstractFileSystem, pattern: str) -> dict[str, dict[str, Any]]:
-    """The matches' paths, each with its details."""
+    """Return the matches' paths, each with its details."""
     searched = _FollowingLinks() if is_local(fs) else fs
     return dict(searched.glob(pattern, detail=True))
 
 
 def leads_back(link: str) -> bool:
-    """Whether a link leads to a folder that its own path passes through."""
+    """Return whether a link leads to a folder that its own path passes through."""
     return os.path.realpath(link) in map(os.path.realpath, Path(link).parents)
 
 
 class _FollowingLinks(LocalFileSystem):  # type: ignore[misc]
     def ls(self, path: str, detail: bool = True, **options: Any) -> list[Any]:
         entries: list[Any] = super().ls(path, detail=detail, **options)
-        for entry in entries if detail else ():
+        if not detail:
+            return entries
+        for entry in entries:
             name = entry["name"]
             if entry["islink"] and os.path.isdir(name) and not leads_back(name):  # noqa: PTH112
                 entry["type"] = "directory"

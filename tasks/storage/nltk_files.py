@@ -56,7 +56,10 @@ def _paths_of(corpus: str) -> set[str]:
 
 @lru_cache(maxsize=2)
 def _text_at(path: str) -> bytes:
-    """Its reader knows its encoding. An annotated corpus gives its words, a sentence a line."""
+    """Return a file's text, decoded by its NLTK reader.
+
+    An annotated corpus gives a sentence a line.
+    """
     if path not in _paths_of(_corpus_in(path)):  # This also loads the reader, which is lazy.
         raise FileNotFoundError(path)
     reader, file = getattr(nltk.corpus, _corpus_in(path)), path.partition("/")[2]

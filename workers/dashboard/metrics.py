@@ -2,17 +2,19 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 
-from prometheus_client import generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
 from tornado.web import HTTPError
 
 from shardmill.broker.address import Address
 from shardmill.broker.errors import BrokerError
 from shardmill.broker.ledger.status import read_overview
 from shardmill.broker.link import BlockingLink
-from shardmill.broker.queues import BULK_QUEUES, KEY_PREFIX, run_list_of, served_with
+from shardmill.broker.queues import BUILT_IN_QUEUES, CONTROL, KEY_PREFIX, run_list_of, served_with
 from shardmill.workers.dashboard.views import View
 
 _MEANINGS = {
@@ -27,26 +29,38 @@ _MEANINGS = {
 
 class Metrics(View):
     async def get(self) -> None:
+        registry = CollectorRegistry()
+        registry.register(_LedgerCollector(self.settings["address"]))
         try:
-            ours = await asyncio.to_thread(_measure, self.settings["address"])
+            ours = await asyncio.to_thread(generate_latest, registry)
         except BrokerError as error:
             raise HTTPError(503, "%s", error) from error
         self.application.purge_offline_worker_metrics()
-        self.set_header("Content-Type", "text/plain; version=0.0.4")
-        self.write(generate_latest())
-        for name, meaning in _MEANINGS.items():
-            kind = "counter" if name.endswith("_total") else "gauge"
-            self.write(f"# HELP shardmill_{name} {meaning}\n# TYPE shardmill_{name} {kind}\n")
-            for queue in BULK_QUEUES:
-                self.write(f'shardmill_{name}{{queue="{queue}"}} {ours[name][queue]}\n')
+        self.set_header("Content-Type", CONTENT_TYPE_LATEST)
+        self.write(generate_latest() + ours)
+
+
+class _LedgerCollector(Collector):
+    def __init__(self, address: Address) -> None:
+        self._address = address
+
+    def collect(self) -> Iterator[Metric]:
+        for name, by_queue in _measure(self._address).items():
+            kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+            family = kind(f"shardmill_{name}", _MEANINGS[name], labels=["queue"])
+            for queue, value in by_queue.items():
+                family.add_metric([queue], value)
+            yield family
 
 
 def _measure(address: Address) -> dict[str, Mapping[str, int]]:
-    """A job's window hides most of its units from Celery's queue, so the ledger counts them."""
+    """Read each metric by queue. Celery's queue holds only a job's window, so the ledger counts."""
     link = BlockingLink(address)
     with closing(link.redis) as redis, address.translating_errors(), redis.pipeline() as pipeline:
         _, slots, jobs = read_overview(link.run("ledger/read", latest=0))
-        for queue in BULK_QUEUES:
+        in_use = map(served_with, [*slots, *(job.stage.queue for job in jobs)])
+        queues = sorted({*BUILT_IN_QUEUES, *in_use} - {CONTROL})
+        for queue in queues:
             pipeline.llen(run_list_of(queue))
         pipeline.hgetall(f"{KEY_PREFIX}totals")
         *requests, totals = pipeline.execute()
@@ -55,10 +69,10 @@ def _measure(address: Address) -> dict[str, Mapping[str, int]]:
         waiting[served_with(stage.queue)] += stage.units - stage.units_done - stage.units_running
         running[served_with(stage.queue)] += stage.units_running
     return {
-        "queue_depth": waiting,
-        "units_running": running,
-        "requests_waiting": dict(zip(BULK_QUEUES, requests, strict=True)),
-        "slots": slots,
-        "records_done_total": {q: int(totals.get(f"succeeded {q}", 0)) for q in BULK_QUEUES},
-        "records_failed_total": {q: int(totals.get(f"failed {q}", 0)) for q in BULK_QUEUES},
+        "queue_depth": {queue: waiting[queue] for queue in queues},
+        "units_running": {queue: running[queue] for queue in queues},
+        "requests_waiting": dict(zip(queues, requests, strict=True)),
+        "slots": {queue: slots[queue] for queue in queues},
+        "records_done_total": {q: int(totals.get(f"succeeded {q}", 0)) for q in queues},
+        "records_failed_total": {q: int(totals.get(f"failed {q}", 0)) for q in queues},
     }

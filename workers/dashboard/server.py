@@ -9,7 +9,7 @@ from typing import Any
 from flower.app import Flower
 from flower.options import default_options
 from flower.urls import handlers, settings
-from tornado.template import Loader, Template
+from tornado.template import BaseLoader, Template
 from tornado.web import ErrorHandler, url
 
 from shardmill.broker.address import Address
@@ -28,21 +28,33 @@ _FIRST_TAB = '<ul class="app-nav navbar-nav">'
 
 class _Dashboard(Flower):  # type: ignore[misc]
     def find_handler(self, request: Any, **options: Any) -> Any:
-        """Without a login, a page whose own name points to loopback could read everything."""
+        """Refuse a foreign host name if there is no login.
+
+        A page whose own name points to loopback could otherwise read everything.
+        """
         if self.options.basic_auth or is_loopback(request.host_name.strip("[]")):
             return super().find_handler(request, **options)
         return self.get_handler_delegate(request, ErrorHandler, {"status_code": 403})
 
 
-class _Templates(Loader):
-    """Flower's, with ours beside them and a tab for them."""
+class _Templates(BaseLoader):
+    """Flower's templates, with ours beside them and a tab for them."""
 
-    def _create_template(self, name: str) -> Template:
-        path = _PAGES / name if (_PAGES / name).exists() else Path(self.root, name)
-        text = path.read_text("utf-8")
-        if name == "navbar.html":
-            text = text.replace(_FIRST_TAB, _FIRST_TAB + '{% include "tab.html" %}', 1)
-        return Template(text, name=name, loader=self)
+    def __init__(self, folder: str) -> None:
+        super().__init__()
+        self._folder = folder
+
+    def resolve_path(self, name: str, parent_path: str | None = None) -> str:
+        return name
+
+    def load(self, name: str, parent_path: str | None = None) -> Template:
+        if name not in self.templates:
+            path = _PAGES / name if (_PAGES / name).exists() else Path(self._folder, name)
+            text = path.read_text("utf-8")
+            if name == "navbar.html":
+                text = text.replace(_FIRST_TAB, _FIRST_TAB + '{% include "tab.html" %}', 1)
+            self.templates[name] = Template(text, name=name, loader=self)
+        return self.templates[name]
 
 
 def serve_flower(address: Address, host: str, port: int, announce: Callable[[int], None]) -> None:

@@ -1,4 +1,4 @@
--- Stands before the scripts on requests. A request is a hash, which expires unless its caller
+-- Stands before the scripts on requests. A request is a hash at question:NAME, which expires unless its caller
 -- keeps it alive. A worker holds it for a while, as it would a lease, and puts the reply into the
 -- caller's mailbox.
 --

@@ -30,7 +30,7 @@ def frames(source: Source) -> Iterator[Frame]:
 
 
 class _Values:
-    """The text of each top-level value, or for an array, of each of its elements."""
+    """Iterates over the text of each top-level JSON value, or of each element of an array."""
 
     def __init__(self, text: TextIOWrapper, path: str) -> None:
         self._text, self._path = text, path
@@ -68,14 +68,14 @@ class _Values:
         return is_next
 
     def _peek(self) -> str:
-        """The next character that is not a space, or "" at the end."""
+        """Return the next character that is not a space, or "" at the end."""
         while True:
             self._at = _SPACE.match(self._buffer, self._at).end()  # type: ignore[union-attr]
             if self._at < len(self._buffer) or not self._read_more(0):
                 return self._buffer[self._at : self._at + 1]
 
     def _read_more(self, number: int) -> bool:
-        """Double what is unparsed, so that a large record is not parsed again and again."""
+        """Read as much again as is unparsed, so that a large record is not parsed over and over."""
         unparsed, limit = len(self._buffer) - self._at, records.MAX_RECORD_SIZE
         if unparsed > limit:
             raise self._damaged(f"it does not end within {limit >> 20} MiB", number)

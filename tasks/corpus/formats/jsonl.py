@@ -17,10 +17,13 @@ def frames(source: Source) -> Iterator[Frame]:
 
 
 def frames_in_range(source: Source, start: int = 0, end: float = inf) -> Iterator[Frame]:
-    """The lines that start in a range of bytes, numbered from its start."""
+    """Yield the lines that start in a range of bytes, numbered from its start."""
     limit = records.MAX_RECORD_SIZE
     at = max(start - 1, 0)
-    stream = source.bytes_from(at)
+    # The position moves a buffer at a time. It shows progress, and ends an archive's shards.
+    is_exact = source.compression or source.spec.limit
+    buffer = 0 if is_exact else int(min(min(end, source.size) - at, 64 * _CHUNK)) // 64
+    stream = source.bytes_from(at, buffer)
     if start:  # A line that began before the range belongs to the range before.
         at += _skip_line(stream, end - at)
     while at < end and (line := stream.readline(limit + 1)):
@@ -34,7 +37,7 @@ def frames_in_range(source: Source, start: int = 0, end: float = inf) -> Iterato
 
 
 def count_lines(source: Source, start: int, end: int) -> int:
-    """How many lines `frames_in_range` would pass: each but the first follows a line end."""
+    """Return how many lines `frames_in_range` would pass: each but the first follows a line end."""
     at = max(start - 1, 0)
     stream, lines = source.bytes_from(at), int(start == 0)
     while chunk := stream.read(min(_CHUNK, end - 1 - at)):

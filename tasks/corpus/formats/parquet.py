@@ -63,7 +63,7 @@ def _cells(column: Column, is_text: bool) -> Iterator[Any]:
 
 
 def _values(column: pa.Array, is_text: bool) -> list[Any]:
-    """As JSON would hold them, with an exception in the place of one that it cannot."""
+    """Return a column's values as JSON holds them, with an exception for each that it cannot."""
     try:
         values: list[Any] = column.to_pylist()
         if column.type in _PLAIN_TYPES:

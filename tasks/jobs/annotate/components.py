@@ -5,7 +5,7 @@ from collections.abc import Collection
 from configparser import ConfigParser
 from typing import NamedTuple
 
-from shardmill.broker.errors import UsageError
+from shardmill.tasks.api import UsageError
 from shardmill.tasks.jobs.annotate.resolve import Model
 
 _TAGGERS = {"tagger", "morphologizer", "attribute_ruler"}
@@ -39,7 +39,7 @@ class Selection(NamedTuple):
 
 
 def select(model: Model, needs: Collection[str]) -> Selection:
-    """Those that make the needed values what the whole pipeline gives. Entities stand alone."""
+    """Choose the components that give the needed values just as the whole pipeline would."""
     config = _config_of(model)
     every, factories = json.loads(config["nlp"]["pipeline"]), _enabled_factories(config)
     wanted = _factories_for(needs, model, factories)
@@ -62,7 +62,7 @@ def _config_of(model: Model) -> ConfigParser:
 
 
 def _enabled_factories(config: ConfigParser) -> dict[str, str]:
-    """The factory of each component that runs by default, in the pipeline's order."""
+    """Return the factory of each component that runs by default, in the pipeline's order."""
     disabled = json.loads(config["nlp"].get("disabled", "[]"))
     enabled = (name for name in json.loads(config["nlp"]["pipeline"]) if name not in disabled)
     return {name: json.loads(config[f"components.{name}"]["factory"]) for name in enabled}
@@ -87,7 +87,7 @@ def _factories_for(needs: Collection[str], model: Model, factories: dict[str, st
 
 
 def _rules_read_dependencies(model: Model, factories: dict[str, str]) -> bool:
-    """English models tell an auxiliary "have" from a main one by its dependency."""
+    """Return whether the attribute ruler reads dependencies, as English does for auxiliaries."""
     rulers = (name for name, factory in factories.items() if factory == "attribute_ruler")
     patterns = (model.folder / name / "patterns" for name in rulers)
     return any(path.exists() and b"DEP" in path.read_bytes() for path in patterns)

@@ -5,7 +5,10 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, BinaryIO
 
-from shardmill.tasks.output.parts import Part, Table, as_json
+from shardmill.tasks.api import Part, Table, as_json
+
+#: The fields that are copied from a record, and those that tag gives.
+_Row = tuple[dict[str, Any], dict[str, Any]]
 
 _IN_MISC = {
     "stem": "Stem",
@@ -20,7 +23,11 @@ _IN_MISC = {
 class ConlluPart(Part):
     suffixes = ("conllu",)
 
-    def write(self, copied: dict[str, Any], result: dict[str, Any]) -> None:
+    def convert(self, copied: dict[str, Any], result: dict[str, Any]) -> _Row:
+        return copied, result
+
+    def write(self, row: _Row) -> None:
+        copied, result = row
         tokens: Table = result["tokens"]
         file, entity_tags = self._file, _entity_tags(result)
         about = {name: _on_one_line(value) for name, value in copied.items()}
@@ -46,7 +53,9 @@ def _sentence(tokens: Table, places: range, entity_tags: dict[int, str]) -> Iter
     words = tokens.rows(places.start, places.stop)
     next_starts = [*tokens.columns["start"][places.start + 1 : places.stop + 1], None]
     joins = [word["end"] == start for word, start in zip(words, next_starts, strict=False)]
-    text = "".join(word["text"] + " " * (not join) for word, join in zip(words, joins, strict=True))
+    text = "".join(
+        word["text"] + ("" if join else " ") for word, join in zip(words, joins, strict=True)
+    )
     yield f"# text = {text.rstrip()}"
     for place, word, is_joined in zip(places, words, joins, strict=True):
         yield _line(word, place, places.start, list(_misc(word, is_joined, entity_tags.get(place))))

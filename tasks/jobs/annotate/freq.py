@@ -9,20 +9,27 @@ from zlib import crc32
 
 import orjson
 
-from shardmill.broker.messages import Stage
 from shardmill.broker.specs import Freq
-from shardmill.tasks.api.job_type import Notify, Preparation, reading_stage, reduce_stage
-from shardmill.tasks.api.runner import outcomes
-from shardmill.tasks.api.unit import Unit
-from shardmill.tasks.corpus.records import Failure, Record
-from shardmill.tasks.corpus.shards import Shard
+from shardmill.tasks.api import (
+    Facts,
+    Failure,
+    Notify,
+    Preparation,
+    Receipt,
+    Record,
+    Shard,
+    Stage,
+    Unit,
+    outcomes,
+    part_name,
+    part_type_of,
+    reading_stage,
+    reduce_stage,
+)
 from shardmill.tasks.jobs.annotate import loading
 from shardmill.tasks.jobs.annotate.job_type import SpacyJobType
 from shardmill.tasks.jobs.annotate.resolve import find_model
 from shardmill.tasks.jobs.annotate.tokens import column_of, kept_tokens
-from shardmill.tasks.output.formats import part_type_of
-from shardmill.tasks.output.manifest import Facts, Receipt
-from shardmill.tasks.output.parts import part_name
 
 if TYPE_CHECKING:
     from spacy.tokens import Doc
@@ -47,7 +54,7 @@ class FreqJob(SpacyJobType[Freq]):
         return [
             reading_stage("count", spec, shards),
             reduce_stage(spec, min(-(-len(shards) // _SHARDS_PER_PARTITION), _MAX_PARTITIONS)),
-            Stage(name="export", queue=spec.queue),
+            Stage(name="export", queue=spec.queue_name),
         ]
 
     def files(self, spec: Freq, shards: Sequence[Shard]) -> list[str]:
@@ -79,7 +86,7 @@ def _terms_of(doc: "Doc", spec: Freq) -> Counter[Term]:
 
 
 def _count(unit: Unit[Freq]) -> Facts:
-    """The shard's file has a line for each partition."""
+    """Count one shard's terms into a file that has a line for each partition."""
     spec = unit.spec
     pipeline = loading.load_pipeline(spec, _needs(spec), Preparation(unit.plan.digests))
 
@@ -89,9 +96,9 @@ def _count(unit: Unit[Freq]) -> Facts:
         )
 
     counts, documents = Counter[Term](), Counter[Term]()
-    for outcome in outcomes(unit.items(), terms_by_piece, trail=unit.observer):
+    for outcome in outcomes(unit.shard.items(), terms_by_piece):
         if isinstance(outcome, Failure):
-            unit.fail(outcome)
+            unit.shard.fail(outcome)
             continue
         for piece in outcome[1]:
             counts.update(piece)
@@ -101,37 +108,36 @@ def _count(unit: Unit[Freq]) -> Facts:
         partitions[crc32(term[0].encode()) % len(partitions)].append(
             [*term, count, documents[term]]
         )
-    unit.create_work("terms").write(b"\n".join(map(orjson.dumps, partitions)))
+    unit.files.create_work("terms").write(b"\n".join(map(orjson.dumps, partitions)))
     return {}
 
 
 def _reduce(unit: Unit[Freq]) -> Facts:
     counts, documents = Counter[Term](), Counter[Term]()
     for shard in range(len(unit.plan.shards)):
-        with unit.open_work("count", shard, "terms") as file:
+        with unit.files.open_work("count", shard, "terms") as file:
             line = file.read().split(b"\n")[unit.number]
         for text, label, count, in_documents in orjson.loads(line):
             counts[text, label] += count
             documents[text, label] += in_documents
-        unit.progress(0)
-    file = unit.create_work("terms")
+        unit.progress.advance_to(0)
+    file = unit.files.create_work("terms")
     for row in sorted((-count, *term, documents[term]) for term, count in counts.items()):
         file.write(orjson.dumps(row) + b"\n")
-    unit.progress(1)
+    unit.progress.advance_to(1)
     return {}
 
 
 def _export(unit: Unit[Freq]) -> Facts:
     spec, total = unit.spec, 0
-    table = part_type_of(spec)(lambda suffix: unit.create(part_name(0, suffix)), spec, {})
+    table = part_type_of(spec)(lambda suffix: unit.files.create(part_name(0, suffix)), spec, {})
     with ExitStack() as files, table:
         partitions = range(unit.stage_named("reduce").units)
-        opened = [files.enter_context(unit.open_work("reduce", n, "terms")) for n in partitions]
+        opened = [
+            files.enter_context(unit.files.open_work("reduce", n, "terms")) for n in partitions
+        ]
         for negated, text, label, documents in heapq.merge(*(map(orjson.loads, f) for f in opened)):
             labelled = {"label": label} if spec.of == "entities" else {}
             table.add({}, {"term": text, **labelled, "count": -negated, "documents": documents})
             total -= negated
     return {"terms": table.rows, "occurrences": total}
-
-
-JOB_TYPE = FreqJob()

@@ -1,7 +1,6 @@
 """What the jobs on spaCy share."""
 
-from shardmill.tasks.api.job_type import JobType
-from shardmill.tasks.api.unit import SpecT
+from shardmill.tasks.api import JobType, SpecT
 from shardmill.tasks.jobs.annotate import loading
 
 

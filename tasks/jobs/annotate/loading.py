@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING
 
 from packaging.requirements import Requirement
 
-from shardmill.broker.errors import JobFailed, UsageError
 from shardmill.broker.specs import WithFilters, WithModel
-from shardmill.tasks.api.job_type import Preparation
+from shardmill.tasks.api import Preparation, UsageError
 from shardmill.tasks.jobs.annotate.components import select
 from shardmill.tasks.jobs.annotate.resolve import Model, find_model
 
@@ -33,7 +32,7 @@ def prepare_model(model: Model, needs: Collection[str], patterns: bytes = b"") -
 
 
 def _check_requirements(model: Model) -> None:
-    """A fetched model comes without the packages that it needs, such as a word segmenter."""
+    """Refuse a model that lacks a package, such as a word segmenter. A fetched one brings none."""
     for requirement in map(Requirement, model.meta.get("requirements") or ()):
         is_needed = requirement.marker is None or requirement.marker.evaluate()
         if is_needed and not any(distributions(name=requirement.name)):
@@ -48,11 +47,7 @@ def load_pipeline(spec: WithModel, needs: Collection[str], preparation: Preparat
     from shardmill.tasks.jobs.annotate.pipeline import pipeline_of
 
     model = find_model(spec.model, lambda text: None)
-    if model.digest != preparation.digests["model"]:
-        raise JobFailed(
-            f"A worker's {spec.model} differs from the one that the job was planned with. "
-            "Give all workers the same, or start the job anew with --overwrite."
-        )
+    preparation.check_digest("model", model.digest, spec.model)
     return pipeline_of(model, model.digest, select(model, needs), preparation.content)
 
 
@@ -72,7 +67,7 @@ def check_labels(labels: Collection[str], model: Model, own: Collection[str] = (
 
 
 def preload() -> None:
-    """spaCy's thinc would import torch if it saw it, which takes seconds and 200 MB."""
+    """Import spaCy without torch, which thinc would import if it saw it: seconds and 200 MB."""
     if "thinc" not in sys.modules and "torch" not in sys.modules and not _has_torch_plugin():
         sys.modules["torch"] = None  # type: ignore[assignment]
         try:

@@ -4,16 +4,12 @@ import json
 from functools import partial
 from typing import Any
 
-from shardmill.broker.errors import UsageError
 from shardmill.broker.specs import Ner
-from shardmill.tasks.api.job_type import Notify, Preparation
-from shardmill.tasks.api.record_job import RecordJobType
-from shardmill.tasks.api.runner import Function
+from shardmill.tasks.api import Function, Notify, Preparation, RecordJobType, UsageError, read_text
 from shardmill.tasks.jobs.annotate import loading
 from shardmill.tasks.jobs.annotate.job_type import SpacyJobType
 from shardmill.tasks.jobs.annotate.resolve import find_model
 from shardmill.tasks.jobs.annotate.tokens import entities_of
-from shardmill.tasks.storage.filesystems import read_text
 
 _NEEDED_FOR = {
     **{attribute: attribute.lower() for attribute in ("POS", "TAG", "MORPH", "LEMMA", "DEP")},
@@ -66,6 +62,3 @@ def _read_patterns(url: str) -> list[dict[str, Any]]:
     if not patterns:
         raise UsageError(f"{url} holds no pattern. Add some, or leave out --patterns.")
     return patterns
-
-
-JOB_TYPE = NerJob()

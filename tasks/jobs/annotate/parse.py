@@ -8,16 +8,21 @@ from importlib import import_module
 from itertools import islice
 from typing import Any
 
-from shardmill.broker.errors import UsageError
-from shardmill.broker.settings import Settings
 from shardmill.broker.specs import Parse
-from shardmill.broker.wording import some_of
-from shardmill.tasks.api.checkpoints import checkpoint
-from shardmill.tasks.api.job_type import Notify, Preparation
-from shardmill.tasks.api.record_job import RecordJobType
-from shardmill.tasks.api.runner import Function, Outcome, or_failure
-from shardmill.tasks.corpus.records import Record
-from shardmill.tasks.storage.filesystems import read_text
+from shardmill.tasks.api import (
+    Function,
+    Notify,
+    Outcome,
+    Preparation,
+    Record,
+    RecordJobType,
+    Settings,
+    UsageError,
+    checkpoint,
+    or_failure,
+    read_text,
+    some_of,
+)
 
 #: A chart takes cubic time.
 MAX_WORDS = 100
@@ -73,7 +78,10 @@ class ParseJob(RecordJobType[Parse]):
 
 
 def _as_nltk_reads_it(rules: str) -> str:
-    """People also write →, comments after a rule, | on a new line, and 'New York' as one word."""
+    """Rewrite a grammar as NLTK reads it.
+
+    People also write →, comments after a rule, | on a new line, and 'New York' as one word.
+    """
 
     def rewrite(found: re.Match[str]) -> str:
         if quote := found["quote"]:
@@ -102,7 +110,7 @@ def _check_grammar(rules: str, url: str) -> None:
 
 
 def _check_no_cycle(productions: Sequence[Any], url: str) -> None:
-    """A symbol that can become just itself would give a sentence endless trees."""
+    """Refuse a symbol that can become just itself, since a sentence would have endless trees."""
     vanishing: set[Any] = set()
     while more := {r.lhs() for r in productions if vanishing.issuperset(r.rhs())} - vanishing:
         vanishing |= more
@@ -132,7 +140,7 @@ def _words_of(text: str, lexicon: set[str]) -> list[str]:
 
 
 def _trees(chart: Any, edge: Any) -> Iterator[str]:
-    """One at a time. NLTK's own walk builds them all first, and there can be billions."""
+    """Yield an edge's trees one at a time. NLTK's walk builds them all first, even billions."""
     if isinstance(edge.lhs(), str):
         yield edge.lhs().translate(_BRACKETS)
         return
@@ -148,6 +156,3 @@ def _sequences(chart: Any, edges: Sequence[Any]) -> Iterator[str]:
     for first in _trees(chart, edges[0]):
         for rest in _sequences(chart, edges[1:]):
             yield f" {first}{rest}"
-
-
-JOB_TYPE = ParseJob()

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterator
 from itertools import pairwise
 
-from shardmill.tasks.api.sentences import sentence_starts
+from shardmill.tasks.api import sentence_starts
 
 #: A text up to this many characters is taken whole.
 LONGEST_WHOLE = 40_000

@@ -11,8 +11,7 @@ import spacy
 from spacy.pipeline import AttributeRuler, EntityRecognizer, Lemmatizer
 from spacy.tokens import Doc
 
-from shardmill.broker.errors import UsageError
-from shardmill.tasks.api.checkpoints import checkpoint
+from shardmill.tasks.api import UsageError, checkpoint, raise_if_passing
 from shardmill.tasks.jobs.annotate.components import Selection
 from shardmill.tasks.jobs.annotate.pieces import pieces_of
 from shardmill.tasks.jobs.annotate.resolve import Model
@@ -22,7 +21,6 @@ from shardmill.tasks.jobs.annotate.speedups import (
     multiply_with_numpy,
     recognize_entities,
 )
-from shardmill.tasks.storage.faults import raise_if_passing
 
 Extract = TypeVar("Extract")
 _Piece = tuple[int, int, str]  # Its text's number, its offset there, and its own text.
@@ -53,7 +51,7 @@ class Pipeline:
     def map(
         self, texts: Sequence[str], extract: Callable[[Doc, int], Extract]
     ) -> list[list[Extract]]:
-        """By text, what `extract` takes from each piece at its offset. It may keep no Doc."""
+        """Return, for each text, what `extract` takes from each piece's Doc. It may keep no Doc."""
         extracts: list[list[Extract]] = [[] for _ in texts]
         pieces = ((n, *piece) for n, text in enumerate(texts) for piece in pieces_of(text))
         done, total = 0, sum(map(len, texts)) + 1
@@ -81,7 +79,7 @@ class Pipeline:
         return docs
 
     def _add_names(self, patterns: list[Any]) -> None:
-        """They come last, so they win where the model found something else."""
+        """Add the user's patterns as the last component, so that they win over the model."""
         config = {"overwrite_ents": True, "validate": True}
         ruler: Any = self._nlp.add_pipe("entity_ruler", "own_names", config=config)
         try:
@@ -94,7 +92,7 @@ class Pipeline:
 
 @lru_cache(maxsize=2)
 def pipeline_of(model: Model, digest: str, selection: Selection, patterns: bytes) -> Pipeline:
-    """A model loads once per process. The digest tells a folder's contents apart."""
+    """Load a pipeline once in each process. The digest tells a folder's versions apart."""
     return Pipeline(model, selection, patterns)
 
 

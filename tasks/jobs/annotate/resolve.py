@@ -16,12 +16,14 @@ from urllib.error import HTTPError
 from urllib.request import urlopen
 from zipfile import BadZipFile, ZipFile
 
-from shardmill.broker.errors import UsageError
-from shardmill.broker.install import conda
-from shardmill.broker.settings import Settings
-from shardmill.tasks.storage.confinement import confine_folder
-from shardmill.tasks.storage.digests import digest_of
-from shardmill.tasks.storage.faults import raise_if_passing
+from shardmill.tasks.api import (
+    Settings,
+    UsageError,
+    conda,
+    confine_folder,
+    digest_of,
+    raise_if_passing,
+)
 
 _OFFICIAL = re.compile(r"[a-z]{2,3}_(core|dep|ent|sent)_(web|news|wiki|ud)_(sm|md|lg|trf)")
 _CONNECT_SECONDS = 10
@@ -68,7 +70,7 @@ def find_model(name: str, notify: Callable[[str], None]) -> Model:
 
 
 def _model_in(folder: Path, package: str | None = None) -> Model | None:
-    """A package keeps its model in a folder of its own."""
+    """Return the model in a folder, or in the subfolder where a package keeps it."""
     for config in [folder / "config.cfg", *sorted(folder.glob("*/config.cfg"))[:1]]:
         if config.exists() and config.with_name("meta.json").exists():
             return Model(config.parent, package)

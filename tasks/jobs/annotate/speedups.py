@@ -7,8 +7,9 @@ from spacy.language import Language
 from spacy.matcher import Matcher
 from spacy.pipeline import AttributeRuler, Lemmatizer
 from spacy.tokens import Doc, Span
-from spacy.tokens._retokenize import set_token_attrs
 from thinc.api import Model, NumpyOps
+
+from shardmill.tasks.jobs.annotate.internals import set_token_attrs
 
 _OWN_ATTRIBUTES = {"TAG", "POS", "DEP", "MORPH", "LEMMA", "LOWER", "ORTH", "IS_SPACE"}
 _MOST_REMEMBERED = 50_000
@@ -16,7 +17,7 @@ _FEWEST_IN_STEP = 3
 
 
 def multiply_with_numpy(nlp: Language) -> None:
-    """NumPy's BLAS has kernels for today's processors, which thinc's own lacks."""
+    """Send matrix products to NumPy's BLAS, which has kernels for today's processors."""
     ops = NumpyOps(use_blis=False)
     for _, component in nlp.pipeline:
         if isinstance(model := getattr(component, "model", None), Model):
@@ -25,7 +26,10 @@ def multiply_with_numpy(nlp: Language) -> None:
 
 
 def look_lemmas_up_in_sets(nlp: Language) -> None:
-    """The rule lemmatizer searches a list of 50,000 nouns for each new word."""
+    """Turn the rule lemmatizer's word lists into sets.
+
+    It would search 50,000 nouns for each word.
+    """
     for _, component in nlp.pipeline:
         if isinstance(component, Lemmatizer) and component.mode == "rule":
             index = component.lookups.get_table("lemma_index", {})

@@ -6,9 +6,7 @@ from heapq import nlargest
 from typing import TYPE_CHECKING, NamedTuple
 
 from shardmill.broker.specs import Summarize
-from shardmill.tasks.api.job_type import Notify, Preparation
-from shardmill.tasks.api.record_job import RecordJobType
-from shardmill.tasks.api.runner import Function
+from shardmill.tasks.api import Function, Notify, Preparation, RecordJobType
 from shardmill.tasks.jobs.annotate import loading
 from shardmill.tasks.jobs.annotate.job_type import SpacyJobType
 from shardmill.tasks.jobs.annotate.resolve import find_model
@@ -39,7 +37,10 @@ def candidates_of(doc: "Doc", offset: int) -> list[Candidate]:
 
 
 def summary_of(sentences: Sequence[Candidate], spec: Summarize) -> str:
-    """A keyword weighs its count divided by the largest. That divisor changes no rank."""
+    """Return the best sentences, in their order.
+
+    A keyword weighs its count. Dividing by the largest count, as is usual, would change no rank.
+    """
     counts = Counter(keyword for sentence in sentences for keyword in sentence.keywords)
 
     def rank(place: int) -> tuple[float, int]:
@@ -68,6 +69,3 @@ class SummarizeJob(SpacyJobType[Summarize], RecordJobType[Summarize]):
 
 def _needs(spec: Summarize) -> set[str]:
     return {"sentences"} if spec.scoring == "lead" else {"sentences", "pos"}
-
-
-JOB_TYPE = SummarizeJob()

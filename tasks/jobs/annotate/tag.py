@@ -5,9 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from shardmill.broker.specs import Tag, Token
-from shardmill.tasks.api.job_type import Notify, Preparation
-from shardmill.tasks.api.record_job import RecordJobType
-from shardmill.tasks.api.runner import Function
+from shardmill.tasks.api import Function, Notify, Part, Preparation, RecordJobType, Table
 from shardmill.tasks.jobs.annotate import loading
 from shardmill.tasks.jobs.annotate.components import can_give
 from shardmill.tasks.jobs.annotate.conllu import ConlluPart
@@ -21,7 +19,6 @@ from shardmill.tasks.jobs.annotate.tokens import (
     sentences_of,
     wordnet,
 )
-from shardmill.tasks.output.parts import Part, Table
 
 if TYPE_CHECKING:
     from spacy.tokens import Doc
@@ -93,6 +90,3 @@ def _row(
         for name, values in joined.items():
             values += piece.pop(name)
     return {"tokens": Table({name: joined.pop(name) for name in fields}), **joined}
-
-
-JOB_TYPE = TagJob()

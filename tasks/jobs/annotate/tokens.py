@@ -5,8 +5,8 @@ from functools import cache, lru_cache
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
-from shardmill.broker.errors import UsageError
 from shardmill.broker.specs import WithFilters
+from shardmill.tasks.api import UsageError
 
 if TYPE_CHECKING:
     from spacy.tokens import Doc, Token
@@ -27,8 +27,10 @@ def kept_tokens(doc: "Doc", spec: WithFilters, *, spaces: bool = True) -> list["
 
 
 def column_of(field: str, tokens: Sequence["Token"], offset: int = 0) -> list[Any]:
-    if field in ("start", "end"):
-        return [offset + token.idx + len(token) * (field == "end") for token in tokens]
+    if field == "start":
+        return [offset + token.idx for token in tokens]
+    if field == "end":
+        return [offset + token.idx + len(token) for token in tokens]
     if field == "head":  # Its index among these tokens, or None if it is not among them.
         places = {token.i: place for place, token in enumerate(tokens)}
         return [places.get(token.head.i) for token in tokens]
@@ -37,7 +39,10 @@ def column_of(field: str, tokens: Sequence["Token"], offset: int = 0) -> list[An
 
 
 def heads_past_spaces(tokens: Sequence["Token"]) -> list[int | None]:
-    """As the column "head", but a space's dependents go to its head, or to the first of them."""
+    """Return each token's head, as if there were no tokens of spaces.
+
+    The dependents of a space go to its own head, or else to the first of them.
+    """
     places = {token.i: place for place, token in enumerate(tokens)}
     heads = []
     for place, token in enumerate(tokens):
@@ -72,7 +77,7 @@ def stem(word: str) -> str:
 
 @lru_cache(maxsize=_REMEMBERED)
 def wordnet_lemma(word: str, pos: str) -> str:
-    """WordNet has only nouns, verbs, adjectives and adverbs, and all in lower case."""
+    """Return WordNet's lemma. It has only nouns, verbs, adjectives and adverbs, in lower case."""
     if pos not in _WORDNET_POS:
         return word.lower()
     return str(wordnet().lemmatize(word.lower(), _WORDNET_POS[pos]))

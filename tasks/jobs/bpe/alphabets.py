@@ -21,16 +21,16 @@ class Alphabet(Protocol):
     def symbols(self, word: str) -> list[int]: ...
 
     def members(self, symbols_seen: Iterable[int]) -> list[int]:
-        """The symbols that get an id, in order."""
+        """Return the symbols that get an id, in order."""
 
     def spell(self, token: Token) -> str: ...
 
     def join(self, left: str, right: str) -> str:
-        """The spelling of the token that two make."""
+        """Return the spelling of the token that two make."""
         return left + right
 
     def sizes(self) -> list[int]:
-        """What each symbol adds to a token's length, from 0 on."""
+        """Return what each symbol adds to a token's length, from symbol 0 on."""
         return [1] * (self.last_symbol + 1)
 
 
@@ -39,7 +39,7 @@ def alphabet_for(spec: TrainBpe) -> Alphabet:
 
 
 class Bytes(Alphabet):
-    """All 256 bytes, in GPT-2's spelling.
+    """The alphabet of all 256 bytes, in GPT-2's spelling.
 
     A visible Latin-1 byte stands for itself, and the others take the characters from U+0100 on:
     a space is `Ġ`. Symbols follow the order of those characters.
@@ -58,7 +58,10 @@ class Bytes(Alphabet):
 
     @classmethod
     def unspell(cls, token: str) -> bytes:
-        """An added token may hold other characters. Those become "?"."""
+        """Return the bytes that a token spells.
+
+        Other characters, as in an added token, become "?".
+        """
         return token.translate(cls._AS_LATIN1).encode("latin-1", "replace")
 
     def symbols(self, word: str) -> list[int]:
@@ -72,7 +75,7 @@ class Bytes(Alphabet):
 
 
 class Characters(Alphabet):
-    r"""The corpus's characters by code point, and then the symbol that ends every word.
+    r"""The classic alphabet: the corpus's characters by code point, then the end-of-word symbol.
 
     Only that symbol is spelled `</w>`. Where a token holds those four characters as text they get
     a backslash, `<\/w>`, and text that already looks like that gets one more.
@@ -119,11 +122,14 @@ class Existing(Alphabet):
 
     @property
     def merges_in_symbols(self) -> list[tuple[int, int, int]]:
-        """Each with its left, its right and its new token."""
+        """The tokenizer's merges, each as its left, its right and its new symbol."""
         return [(self.ids[a] + 1, self.ids[b] + 1, self.ids[a + b] + 1) for a, b in self.merges]
 
     def symbols(self, word: str) -> list[int]:
-        """The plain twin of `kernels.replay`."""
+        """Return a word's symbols after the tokenizer's merges.
+
+        This is the plain twin of `replay`.
+        """
         ranks = {(a, b): (rank, new) for rank, (a, b, new) in enumerate(self.merges_in_symbols)}
         symbols = [self.SYMBOL_OF_BYTE[byte] for byte in word.encode()]
         while found := [(*ranks[p], at) for at, p in enumerate(pairwise(symbols)) if p in ranks]:

@@ -21,7 +21,10 @@ _TABLE_BYTES = 48 << 20
 
 
 class Counting:
-    """Its methods give out a table whenever one is full. With `table`, they sum to the count."""
+    """Counts words in bounded memory.
+
+    Its methods yield each table that fills up. Those and the last `table` sum to the count.
+    """
 
     def __init__(
         self, splitting: Splitting, table_bytes: int = _TABLE_BYTES, expected_words: int = 0
@@ -30,7 +33,10 @@ class Counting:
         self.table = WordTable(expected_words)
 
     def add_texts(self, texts: Iterable[bytes], weight: int = 1) -> Iterator[WordTable]:
-        """The texts are in UTF-8. One may stand for several, with a BREAK between them."""
+        """Count the words of texts in UTF-8.
+
+        One text may hold several, with a BREAK between them.
+        """
         splitting = self._splitting
         for buffer in _buffers(texts):
             buffer = _without(splitting.special_tokens, buffer)

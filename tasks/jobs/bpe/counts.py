@@ -10,7 +10,7 @@ from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 
-from shardmill.broker.errors import JobFailed
+from shardmill.tasks.api import JobFailed
 from shardmill.tasks.jobs.bpe.kernels.words import Words
 
 

@@ -23,14 +23,14 @@ def file_names(spec: TrainBpe) -> list[str]:
 
 
 def folders_of(spec: TrainBpe) -> dict[int, str]:
-    """For each size, what its files' names start with."""
+    """Return, for each vocabulary size, what its files' names start with."""
     return {size: f"{size}/" if len(spec.sizes) > 1 else "" for size in spec.sizes}
 
 
 def files_of(
     spec: TrainBpe, base: Existing | None, all_ids: Mapping[str, int], all_merges: Merges
 ) -> Iterator[tuple[str, str]]:
-    """A smaller vocabulary is the start of a larger one."""
+    """Yield each file's name and content. A smaller vocabulary is the start of a larger one."""
     for size, folder in folders_of(spec).items():
         ids = {token: number for token, number in all_ids.items() if number < size}
         merges = all_merges[: len(all_merges) - len(all_ids) + len(ids)]

@@ -4,13 +4,10 @@ import json
 from functools import lru_cache
 from hashlib import sha256
 
-from shardmill.broker.errors import UsageError
-from shardmill.broker.folder_names import MODEL
 from shardmill.broker.specs import TrainBpe
-from shardmill.tasks.api.job_type import Preparation
+from shardmill.tasks.api import MODEL, OutputFolder, Preparation, UsageError
 from shardmill.tasks.jobs.bpe.alphabets import Existing
 from shardmill.tasks.jobs.encode.recorded_end import CONFIRMED
-from shardmill.tasks.output.folder import OutputFolder
 
 _CONFIG_KEPT = (
     "_token",

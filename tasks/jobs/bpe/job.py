@@ -2,25 +2,36 @@
 
 import json
 from collections.abc import Sequence
+from functools import partial
 from importlib import import_module
 
-from shardmill.broker.messages import Stage
-from shardmill.broker.specs import TrainBpe
-from shardmill.tasks.api.context import JobContext
-from shardmill.tasks.api.job_type import JobType, Notify, Preparation, reading_stage, reduce_stage
-from shardmill.tasks.api.teams import Team
-from shardmill.tasks.api.unit import Unit
-from shardmill.tasks.corpus.files import File
-from shardmill.tasks.corpus.records import Record
-from shardmill.tasks.corpus.shards import Shard
-from shardmill.tasks.corpus.source import CutFinder
-from shardmill.tasks.jobs.bpe import export, kernels
+from shardmill.broker.specs import COUNTS_FILE, TrainBpe
+from shardmill.tasks.api import (
+    Facts,
+    File,
+    JobContext,
+    JobType,
+    Notify,
+    Preparation,
+    Reader,
+    Receipt,
+    Record,
+    Shard,
+    Stage,
+    Team,
+    Unit,
+    UsageError,
+    files_at,
+    format_name_of,
+    reading_stage,
+    reduce_stage,
+)
+from shardmill.tasks.jobs.bpe import export, kernels, large_texts
 from shardmill.tasks.jobs.bpe.alphabets import Existing
 from shardmill.tasks.jobs.bpe.extending import prepare_base
 from shardmill.tasks.jobs.bpe.patterns import cut_finder
 from shardmill.tasks.jobs.bpe.splitting import splitting_of
 from shardmill.tasks.jobs.bpe.weights import settle_weights
-from shardmill.tasks.output.manifest import Facts, Receipt
 
 _SHARDS_PER_PARTITION = 4
 _MAX_PARTITIONS = 128
@@ -32,7 +43,7 @@ class TrainBpeJob(JobType[TrainBpe]):
     pace = 64e6
     libraries = ("numba", "numpy", "tokenizers")
 
-    def pace_of(self, spec: TrainBpe) -> float:
+    def pace_of(self, spec: TrainBpe) -> float | None:
         return _ENGINE_PACE if spec.pattern or spec.normalize or spec.extend else self.pace
 
     def prepare(
@@ -45,7 +56,7 @@ class TrainBpeJob(JobType[TrainBpe]):
     def check_files(
         self, spec: TrainBpe, files: Sequence[File], preparation: Preparation, notify: Notify
     ) -> Facts:
-        for file in (file for file in files if file.is_counts):
+        for file in (file for file in files if file.is_side_input):
             from shardmill.tasks.jobs.bpe.tables import check_table
 
             base = Existing(*json.loads(preparation.content)) if spec.extend else None
@@ -53,7 +64,11 @@ class TrainBpeJob(JobType[TrainBpe]):
         return settle_weights(spec, [file.path for file in files], notify)
 
     def stages(self, spec: TrainBpe, shards: Sequence[Shard]) -> list[Stage]:
-        """Partitions are a power of two, or a multiple of the merge's workers, to share evenly."""
+        """Return count, reduce, merge and export.
+
+        The partitions are a power of two, or a multiple of the merge's workers, so that they are
+        shared evenly.
+        """
         size = sum(shard.size for shard in shards) if spec.from_counts else 0
         wanted = max(-(-len(shards) // _SHARDS_PER_PARTITION), size // _TABLE_BYTES_PER_PARTITION)
         partitions, members = (
@@ -64,17 +79,27 @@ class TrainBpeJob(JobType[TrainBpe]):
         return [
             reading_stage("count", spec, shards),
             reduce_stage(spec, partitions),
-            Stage(name="merge", queue=spec.queue, measure="tokens", total=spec.largest_size),
-            Stage(name="export", queue=spec.queue),
+            Stage(name="merge", queue=spec.queue_name, measure="tokens", total=spec.largest_size),
+            Stage(name="export", queue=spec.queue_name),
         ]
 
     def files(self, spec: TrainBpe, shards: Sequence[Shard]) -> list[str]:
         return export.file_names(spec)
 
-    def cut_finder(self, spec: TrainBpe) -> CutFinder | None:
-        if spec.pattern or spec.normalize or spec.extend:
+    def side_files(self, spec: TrainBpe, output: str | None) -> list[File]:
+        tables: list[File] = []
+        for url in spec.from_counts:
+            if not (found := files_at(url, output, _saved_counts)):
+                raise UsageError(f"No file matches {url}. Give --from-counts tables that exist.")
+            tables += found
+        return tables
+
+    def own_reader(self, spec: TrainBpe, file: File) -> Reader | None:
+        is_whole_text = format_name_of(file.path, spec) == "text" and spec.text_unit == "file"
+        if not is_whole_text or spec.pattern or spec.normalize or spec.extend:
             return None
-        return cut_finder(spec.pretokenizer, spec.special_tokens)
+        find_cut = cut_finder(spec.pretokenizer, spec.special_tokens)
+        return partial(large_texts.frames, find_cut=find_cut)
 
     def assist(self, job: JobContext, team: Team) -> None:
         kernels.load(lambda text: None)
@@ -99,4 +124,8 @@ class TrainBpeJob(JobType[TrainBpe]):
             import_module("shardmill.tasks.jobs.bpe.steps")
 
 
-JOB_TYPE = TrainBpeJob()
+def _saved_counts(url: str, results: Sequence[str]) -> list[str]:
+    """Return the file that stands for a job's output folder in --from-counts."""
+    if COUNTS_FILE not in results:
+        raise UsageError(f"The job in {url} has saved no counts. Run it with --save-counts.")
+    return [COUNTS_FILE]

@@ -31,7 +31,7 @@ _SAFE_CUTS = {
 
 
 def cut_finder(pretokenizer: str, special_tokens: Sequence[str]) -> Callable[[str], int | None]:
-    """A function that finds a place in an excerpt where a cut changes no pre-token."""
+    """Return a function that finds a place in an excerpt where a cut changes no pre-token."""
     places = re.compile(_SAFE_CUTS[pretokenizer])
     reach = max(map(len, special_tokens), default=0)
 

@@ -37,7 +37,7 @@ def train(texts: Iterable[str], spec: TrainBpe) -> Vocabulary:
 def train_on_counts(
     counts: Mapping[str, int], spec: TrainBpe, base: Existing | None = None
 ) -> Vocabulary:
-    """With a `base`, words start as that tokenizer's tokens."""
+    """Train on words and their counts. With a `base`, words start as that tokenizer's tokens."""
     alphabet = base or alphabet_for(spec)
     words: dict[Word, int] = {
         tuple((s,) for s in alphabet.symbols(word)): n for word, n in counts.items()
@@ -45,7 +45,7 @@ def train_on_counts(
     vocabulary = Vocabulary(spec, {s for word in words for (s,) in word}, base)
 
     def rank(pair: Pair) -> tuple[int, int, int]:
-        """The highest count wins. Of equals, the one with the oldest tokens."""
+        """Rank a pair: the highest count wins, and of equals the one with the oldest tokens."""
         return -pairs[pair], vocabulary.id_of(pair[0]), vocabulary.id_of(pair[1])
 
     def is_allowed(pair: Pair) -> bool:
@@ -69,7 +69,7 @@ def train_on_counts(
 
 
 def count_pairs(words: Mapping[Word, int]) -> Counter[Pair]:
-    """Pairs may overlap: `aaa` holds (a, a) twice."""
+    """Count the pairs of neighbours in all words. Pairs may overlap: `aaa` holds (a, a) twice."""
     pairs: Counter[Pair] = Counter()
     for word, count in words.items():
         for pair in pairwise(word):
@@ -89,7 +89,7 @@ def merge(word: Word, pair: Pair) -> Word:
 
 
 def pretokenize(text: str, spec: TrainBpe) -> Iterator[str]:
-    """The words of a text. No token ever crosses their edges."""
+    """Yield the words of a text. No token ever crosses their edges."""
     for piece in _without(spec.special_tokens, text):
         yield from _regex(spec.pretokenizer).findall(piece)
 
@@ -101,7 +101,7 @@ def _without(special_tokens: Sequence[str], text: str) -> list[str]:
 
 @cache
 def _regex(pretokenizer: str) -> re.Pattern[str]:
-    r"""The pattern with its classes written out: `re` has no \p{L}, and its \s is wider."""
+    r"""Compile a pattern with its classes written out: `re` has no \p{L}, and its \s is wider."""
     pattern = PATTERNS[pretokenizer].replace(r"\S", r"[^\s]")
     for escape, name in _ESCAPES.items():
         members = "".join(f"{chr(run[0])}-{chr(run[-1])}" for run in character_classes()[name])

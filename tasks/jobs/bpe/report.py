@@ -7,21 +7,27 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from importlib import resources
 from itertools import chain
 from json import loads
 
-from shardmill.broker.errors import ShardmillError, UsageError
 from shardmill.broker.specs import END_OF_WORD, Encode, TrainBpe
-from shardmill.tasks.corpus.files import File
+from shardmill.tasks.api import (
+    BadFile,
+    File,
+    Manifest,
+    OutputFolder,
+    Record,
+    ShardmillError,
+    UsageError,
+    render,
+)
 from shardmill.tasks.corpus.listing import list_files
 from shardmill.tasks.corpus.reading import Corpus
-from shardmill.tasks.corpus.records import BadFile, Record
 from shardmill.tasks.jobs.bpe.alphabets import Bytes, Characters
 from shardmill.tasks.jobs.bpe.export import folders_of
 from shardmill.tasks.jobs.encode.encoders import encoder_for
 from shardmill.tasks.jobs.encode.resolve import find_tokenizer
-from shardmill.tasks.output.folder import OutputFolder
-from shardmill.tasks.output.manifest import Manifest
 
 _SAMPLE_CHARACTERS, _MOST_SOURCES, _FILES_PER_SOURCE = 8_000_000, 30, 8
 _SHOWN, _COLOURED_SOURCES, _COLOURED_CHARACTERS = 40, 6, 400
@@ -41,6 +47,15 @@ class TokenizerFindings:
     unused_count: int
     #: For some sources, the start of a text, cut into its tokens.
     coloured: dict[str, list[str]]
+
+
+def section(
+    folder: OutputFolder, manifest: Manifest, compare: Sequence[str], evaluate: Sequence[str]
+) -> str:
+    """Return the tokenizer's section of the report, as HTML."""
+    findings = examine(folder, manifest, compare, evaluate)
+    template = resources.files(__package__) / "report.html"
+    return render(template, manifest=manifest, tokenizer=findings, is_evaluation=bool(evaluate))
 
 
 def examine(
@@ -126,18 +141,19 @@ def _curve(
             curve[number + 1] = size / tokens
         for part in made.get(number, ()):
             counts[part] += counts[number]
-        tokens += counts[number] * (number in made)
+        if number in made:
+            tokens += counts[number]
     return dict(sorted(curve.items()))
 
 
 def _samples(
     manifest: Manifest, spec: TrainBpe, evaluate: Sequence[str]
 ) -> Iterator[tuple[str, list[str]]]:
-    """The first texts of some files of each source. A corpus that is gone gives none."""
+    """Yield the first texts of some files of each source. A corpus that is gone gives none."""
     if evaluate:
         spec = spec.model_copy(update={"input_format": None})
     files = list_files(evaluate, None, spec).files if evaluate else manifest.inputs
-    sources = _by_source([file for file in files if not file.is_counts])
+    sources = _by_source([file for file in files if not file.is_side_input])
     for source, own in sources.items():
         picked = own[:: -(-len(own) // _FILES_PER_SOURCE)]
         share, texts = _SAMPLE_CHARACTERS // len(sources) // len(picked), list[str]()
@@ -167,7 +183,7 @@ def _start_of(file: File, spec: TrainBpe, characters: int) -> Iterator[str]:
 
 
 def _by_source(files: Sequence[File]) -> dict[str, list[File]]:
-    """A source is a subfolder, or the files whose names differ only in their numbers."""
+    """Group files by source: a subfolder, or the files whose names differ only in their numbers."""
     common = posixpath.commonprefix([file.path for file in files]).rpartition("/")[0] + "/"
     sources: dict[str, list[File]] = {}
     for file in files:

@@ -7,8 +7,7 @@ from math import inf
 import psutil
 from rich.filesize import decimal
 
-from shardmill.broker.errors import JobFailed
-from shardmill.broker.ledger.status import Capacity
+from shardmill.tasks.api import Capacity, JobFailed
 from shardmill.tasks.jobs.bpe.kernels.merge import MAX_CELLS
 
 # A cell and two places in lists; a partition while it is read; a token with its pairs; the rest.
@@ -25,7 +24,10 @@ def team_sizes(
     wanted: int | None,
     per_process: float,
 ) -> tuple[int, int]:
-    """The best number of members, and the least that fits. `cells` are those of each partition."""
+    """Return the best number of members, and the least that fits.
+
+    `cells` are those of each partition.
+    """
     most = max(min(sum(worker.slots for worker in workers), len(cells)), 1)
 
     def need(members: int) -> float:
@@ -34,7 +36,10 @@ def team_sizes(
         return _BYTES_PER_CELL * own + fixed if own < MAX_CELLS else inf
 
     def room(members: int) -> float:
-        """At worst, as many members land on a worker as it has slots."""
+        """Return the memory for one member.
+
+        At worst a worker gets as many members as it has slots.
+        """
         shares = (_USABLE * worker.memory / min(members, worker.slots) for worker in workers)
         return min([per_process, *shares])
 
@@ -50,8 +55,10 @@ def team_sizes(
             remedy = (
                 "Give larger workers, or divide the words further: --overwrite --merge-workers N."
             )
+        elif wanted:
+            remedy = "Start more workers or larger ones, raise --merge-workers."
         else:
-            remedy = f"Start more workers or larger ones{', raise --merge-workers' * bool(wanted)}."
+            remedy = "Start more workers or larger ones."
         raise JobFailed(
             f"The merge does not fit: with {members} of them, its workers need {needed}, and the "
             f"smallest has {decimal(int(room(members)))}. {remedy} The counts are kept for the "
@@ -64,7 +71,10 @@ def team_sizes(
 
 
 def room_in_this_process() -> float:
-    """What is left of a limit such as `ulimit -v` or `-d`. Other workers are taken to be alike."""
+    """Return what is left of a limit such as `ulimit -v` or `-d`.
+
+    Other workers are taken to be alike.
+    """
     used = psutil.Process().memory_info()
     limits = {resource.RLIMIT_AS: used.vms, resource.RLIMIT_DATA: getattr(used, "data", 0)}
     found = ((resource.getrlimit(name)[0], taken) for name, taken in limits.items())

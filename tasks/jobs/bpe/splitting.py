@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from shardmill.broker.errors import UsageError
 from shardmill.broker.specs import TrainBpe
+from shardmill.tasks.api import UsageError
 from shardmill.tasks.jobs.bpe.alphabets import Existing
 from shardmill.tasks.jobs.bpe.patterns import PATTERNS
 
@@ -28,18 +28,18 @@ class Splitting:
 
     @cached_property
     def scanner(self) -> str | None:
-        """The compiled one that cuts text in this way, if there is one."""
+        """The name of the compiled scanner that cuts text in this way, if there is one."""
         own = _essence(self.pre_tokenizer)
         return next((name for name in PATTERNS if _essence(_pre_tokenizer(name)) == own), None)
 
     @property
     def signature(self) -> str:
-        """Counts can be added up if this is the same."""
+        """A text that names this splitting. Counts can be added up if theirs is the same."""
         return json.dumps([self.normalizer, _essence(self.pre_tokenizer)], sort_keys=True)
 
     @cached_property
     def engine(self) -> Any:
-        """A tokenizer that has these steps, and no more."""
+        """A `Tokenizer` that has this normalizer and this pre-tokenizer, and no more."""
         from tokenizers import Tokenizer
 
         steps = {"normalizer": self.normalizer, "pre_tokenizer": self.pre_tokenizer}
@@ -93,7 +93,7 @@ def _split_at(pattern: str) -> dict[str, Any]:
 
 
 def _essence(step: Any) -> Any:
-    """Without what bears only on offsets."""
+    """Return a step of tokenizer.json without the settings that bear only on offsets."""
     if isinstance(step, dict):
         return {name: _essence(value) for name, value in step.items() if name != "trim_offsets"}
     return list(map(_essence, step)) if isinstance(step, list) else step

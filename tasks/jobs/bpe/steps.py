@@ -3,32 +3,33 @@
 import json
 import time
 from collections.abc import Iterator
-from functools import partial
-from itertools import groupby
 from math import inf
 
-from shardmill.broker.errors import JobFailed, UsageError
-from shardmill.broker.folder_names import work_file
-from shardmill.broker.ledger.team import SlotsTaken, TeamLost
 from shardmill.broker.specs import COUNTS_FILE, TrainBpe
-from shardmill.tasks.api.context import JobContext
-from shardmill.tasks.api.teams import Team
-from shardmill.tasks.api.unit import Unit
-from shardmill.tasks.corpus.records import Texts
+from shardmill.tasks.api import (
+    Facts,
+    JobContext,
+    JobFailed,
+    SlotsTaken,
+    Team,
+    TeamLost,
+    Unit,
+    UsageError,
+    work_file,
+)
 from shardmill.tasks.jobs.bpe.alphabets import Bytes
 from shardmill.tasks.jobs.bpe.counting import Counting
 from shardmill.tasks.jobs.bpe.counts import CountsWriter, read_counts
 from shardmill.tasks.jobs.bpe.export import files_of
 from shardmill.tasks.jobs.bpe.extending import base_of
 from shardmill.tasks.jobs.bpe.kernels.cells import cells_needed
-from shardmill.tasks.jobs.bpe.kernels.unquote import texts_in
 from shardmill.tasks.jobs.bpe.kernels.words import Words, WordTable, words_of
 from shardmill.tasks.jobs.bpe.sharing import room_in_this_process, team_sizes
 from shardmill.tasks.jobs.bpe.splitting import splitting_of
+from shardmill.tasks.jobs.bpe.texts import texts_of
 from shardmill.tasks.jobs.bpe.training import HISTORY, History, Report, Training
 from shardmill.tasks.jobs.bpe.vocabulary import Vocabulary
 from shardmill.tasks.jobs.bpe.weights import weight_of
-from shardmill.tasks.output.manifest import Facts
 
 _CHECKPOINT = work_file("merge", 0, "checkpoint")
 _CHECKPOINT_SECONDS = 10
@@ -41,7 +42,7 @@ _MERGES_SHOWN = 40
 def count(unit: Unit[TrainBpe]) -> Facts:
     """Map: a shard becomes word counts, partitioned by hash."""
     partitions = unit.stage_named("reduce").units
-    with CountsWriter(unit.create_work("words")) as file:
+    with CountsWriter(unit.files.create_work("words")) as file:
         for table in _tables_of(unit):
             for partition, words in enumerate(table.partitions(partitions)):
                 file.write(partition, words)
@@ -53,11 +54,10 @@ def _tables_of(unit: Unit[TrainBpe]) -> Iterator[WordTable]:
     counting = Counting(
         splitting, expected_words=min(unit.plan.shards[unit.number].size // 32, 1 << 19)
     )
-    shortcut = partial(texts_in, name=unit.spec.text_field.encode())
-    for number, records in groupby(unit.texts(shortcut), lambda record: record.file):
+    for number, frames in unit.shard.frames():
         file = unit.plan.inputs[number]
         weight = weight_of(file.path, unit.plan.settings)
-        if file.is_counts:
+        if file.is_side_input:
             from shardmill.tasks.jobs.bpe.tables import read_table
 
             for columns in read_table(file.path, splitting):
@@ -66,11 +66,11 @@ def _tables_of(unit: Unit[TrainBpe]) -> Iterator[WordTable]:
                         f"{file.path} has counts too large to be added up. Scale them down."
                     )
                 yield from counting.add_words(Words(*columns), weight)
-                unit.progress(0)
+                unit.progress.advance_to(0)
+            unit.shard.count_succeeded(1)
         else:
-            yield from counting.add_texts(
-                (r.utf8 if isinstance(r, Texts) else r.text.encode() for r in records), weight
-            )
+            texts = texts_of(unit.shard, number, frames, unit.spec.text_field)
+            yield from counting.add_texts(texts, weight)
     yield counting.table
 
 
@@ -78,18 +78,18 @@ def reduce(unit: Unit[TrainBpe]) -> Facts:
     """Reduce: sum one partition's word counts over all shards."""
     table = WordTable()
     for shard in range(len(unit.plan.shards)):
-        with unit.open_work("count", shard, "words") as file:
+        with unit.files.open_work("count", shard, "words") as file:
             for words in read_counts(file, unit.number):
                 table.add(words)
-        unit.progress(0)
+        unit.progress.advance_to(0)
     words = table.by_count()
     if len(words.counts) and (
         words.counts[0] <= 0 or words.counts.astype(float) @ words.lengths > _LARGEST_COUNT
     ):
         raise JobFailed("The counts are too large to be added up. Scale them down.")
-    with CountsWriter(unit.create_work("words")) as counts:
+    with CountsWriter(unit.files.create_work("words")) as counts:
         counts.write(unit.number, words)
-    unit.progress(1)
+    unit.progress.advance_to(1)
     return {"words": len(words.counts), "cells": cells_needed(words)}
 
 
@@ -103,7 +103,7 @@ def merge(unit: Unit[TrainBpe]) -> Facts:
     def report(vocabulary: Vocabulary, so_far: History) -> None:
         nonlocal history, saved, losses
         history, losses = so_far, 0
-        unit.progress(vocabulary.size)
+        unit.progress.advance_to(vocabulary.size)
         if time.monotonic() - saved >= _CHECKPOINT_SECONDS:
             unit.folder.write(_CHECKPOINT, HISTORY.dump_json(history))
             unit.observer.saved()
@@ -131,7 +131,7 @@ def merge(unit: Unit[TrainBpe]) -> Facts:
                     "Look at the workers' logs, then run the job again to resume it."
                 ) from None
             unit.observer.notify("The merge lost a worker, and goes on with a new team.")
-    unit.create_work("json").write(json.dumps([vocabulary.ids, vocabulary.merges]).encode())
+    unit.files.create_work("json").write(json.dumps([vocabulary.ids, vocabulary.merges]).encode())
     first = zip(vocabulary.new_merges[:_MERGES_SHOWN], history.merges, strict=False)
     return {"workers": size, "first_merges": {" ".join(pair): its[2] for pair, its in first}}
 
@@ -168,15 +168,15 @@ def _without(words: Words, known: Words) -> Words:
 
 def export(unit: Unit[TrainBpe]) -> Facts:
     spec, base = unit.spec, base_of(unit.spec, unit.folder)
-    with unit.open_work("merge", 0, "json") as file:
+    with unit.files.open_work("merge", 0, "json") as file:
         ids, merges = json.load(file)
     for name, content in files_of(spec, base, ids, merges):
-        unit.create(name).write(content.encode())
+        unit.files.create(name).write(content.encode())
     if spec.save_counts:
         from shardmill.tasks.jobs.bpe.tables import write_table
 
         partitions = _partitions(unit.job, range(unit.stage_named("reduce").units))
-        write_table(unit.create(COUNTS_FILE), partitions, splitting_of(spec, base))
+        write_table(unit.files.create(COUNTS_FILE), partitions, splitting_of(spec, base))
     if (size := max(ids.values()) + 1) < spec.largest_size:
         unit.warnings.append(_ran_out(spec, size))
     words, [merged] = (
@@ -193,8 +193,11 @@ def export(unit: Unit[TrainBpe]) -> Facts:
 
 
 def _ran_out(spec: TrainBpe, size: int) -> str:
-    limits = ["--min-frequency"] * (spec.min_frequency > 1)
-    limits += ["--max-token-length"] * (spec.max_token_length is not None)
+    limits = []
+    if spec.min_frequency > 1:
+        limits.append("--min-frequency")
+    if spec.max_token_length is not None:
+        limits.append("--max-token-length")
     within = f" within {' and '.join(limits)}" if limits else ""
     return (
         f"The corpus ran out of pairs{within}: "

@@ -10,12 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from shardmill.broker.errors import UsageError
-from shardmill.broker.wording import gist_of, some_of
-from shardmill.tasks.api.job_type import Notify
+from shardmill.tasks.api import Notify, UsageError, gist_of, open_input, some_of
 from shardmill.tasks.corpus.parquet_columns import Column, open_parquet
 from shardmill.tasks.jobs.bpe.splitting import Splitting, options_for
-from shardmill.tasks.storage.filesystems import open_input
 
 _SIGNATURE = b"shardmill.splitting"
 _SPECIAL = b"shardmill.special_tokens"
@@ -59,7 +56,7 @@ def check_table(url: str, splitting: Splitting, notify: Notify) -> None:
 
 
 def read_table(url: str, splitting: Splitting) -> Iterator[Columns]:
-    """A word may stand in several rows. One that holds a special token is cut there."""
+    """Yield a table's words and counts. A word may repeat, and is cut at any special token."""
     with _opened(url) as (_, word_column, count_column):
         for words, counts in _batches(word_column, count_column):
             words.validate(full=True)  # Kernels trust their UTF-8.

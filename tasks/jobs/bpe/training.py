@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
 from shardmill.broker.specs import TrainBpe
-from shardmill.tasks.api.teams import Team
+from shardmill.tasks.api import Team
 from shardmill.tasks.jobs.bpe.alphabets import Existing, alphabet_for
 from shardmill.tasks.jobs.bpe.kernels.cells import Cells, lay_out
 from shardmill.tasks.jobs.bpe.kernels.merge import MAX_CELLS, MergeLoop, floor_for
@@ -24,11 +24,11 @@ _PAIRS_AT_ONCE = 250_000
 
 @dataclass
 class History:
-    """All that has been decided. Any team can go on from it."""
+    """The merges and the alphabet so far. Any team can go on from them."""
 
-    #: Those of the alphabet that the corpus has.
+    #: The symbols of the alphabet that the corpus has.
     symbols: list[int] = field(default_factory=list)
-    #: Each with its left token, its right token and its count.
+    #: Each merge's left token, right token and count.
     merges: list[tuple[int, int, int]] = field(default_factory=list)
 
 
@@ -81,7 +81,7 @@ class Training:
         return MergeLoop(cells, pairs, size_of, self._vocabulary.room, floor, self._max_size)
 
     def _best_pairs(self, cells: Cells, sizes: NDArray[np.uint32]) -> tuple[Pairs, int, list[int]]:
-        """The pairs to track, their floor, and the symbols of all pairs."""
+        """Return the pairs to track, their floor, and the symbols of all pairs."""
         own = count_pairs(cells)
         best, floor, symbols = own[:0], self._min_count, set[int]()
         for pairs in self._summed(own):
@@ -94,7 +94,7 @@ class Training:
         return best, floor, sorted(symbols)
 
     def _summed(self, own: Pairs) -> Iterator[Pairs]:
-        """The counts of all members with the places of this one, a bounded slice at a time."""
+        """Yield all members' counts with this member's places, a bounded slice at a time."""
         slices = int(np.sum(self._from_all(np.array([len(own)])))) // _PAIRS_AT_ONCE + 1
         homes = (own["key"] + (own["key"] >> 32)) % slices
         for home in range(slices):
@@ -104,7 +104,7 @@ class Training:
             yield sum_pairs(everyones)
 
     def _merge(self, loop: MergeLoop, report: Report) -> int:
-        """Until the vocabulary is full, or no pair is left above the floor, which is returned."""
+        """Merge until the vocabulary is full or no pair is above the floor. Return that floor."""
         vocabulary, history = self._vocabulary, self._history
         while len(chosen := loop.choose(self._round_size())):
             merges = [(*divmod(key, 1 << 32), count) for key, count, _, _ in chosen.tolist()]
@@ -120,7 +120,9 @@ class Training:
         return loop.floor
 
     def _round_size(self) -> int:
-        """`choose` counts on seeing every pair that a merge can lower, so also a forbidden one.
+        """Return how many merges to choose at once.
+
+        `choose` must see every pair that a merge can lower, even a forbidden one.
 
         The first merges have millions of places each, so few of them go into one round.
         """

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable
 
-from shardmill.broker.errors import UsageError
 from shardmill.broker.specs import TrainBpe
+from shardmill.tasks.api import UsageError
 from shardmill.tasks.jobs.bpe.alphabets import Existing, Token, alphabet_for
 
 
 class Vocabulary:
-    """Ids go to the special tokens, then to the alphabet, then to the merges.
+    """The tokens so far.
+
+    Ids go to the special tokens, then to the alphabet, then to the merges.
 
     Every merge makes a new token. A stretch of text that becomes one token was never merged with
     its surroundings, so it went through the same merges wherever it stood: no token can be
@@ -39,7 +41,7 @@ class Vocabulary:
 
     @property
     def room(self) -> int:
-        """How many more merges fit."""
+        """How many more merges fit into the vocabulary."""
         return self.spec.largest_size - self.size
 
     def id_of(self, token: Token) -> int:

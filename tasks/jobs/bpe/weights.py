@@ -5,13 +5,12 @@ from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
-from shardmill.broker.errors import UsageError
 from shardmill.broker.specs import TrainBpe
-from shardmill.tasks.api.job_type import Notify
+from shardmill.tasks.api import Notify, UsageError
 
 
 def settle_weights(spec: TrainBpe, paths: Sequence[str], notify: Notify) -> dict[str, Any]:
-    """The settings for `weight_of`.
+    """Match each --weight with the files, and return the settings for `weight_of`.
 
     A glob is first looked for below the folder that holds all files: "de/*" must not match
     /data/de/corpus/en/a.txt. If it is not found there, it may name that folder too.
@@ -29,12 +28,12 @@ def settle_weights(spec: TrainBpe, paths: Sequence[str], notify: Notify) -> dict
 
 
 def weight_of(path: str, settings: Mapping[str, Any]) -> int:
-    """That of the last glob that matches."""
+    """Return a file's weight, which is that of the last glob that matches it."""
     rules = reversed(settings.get("weights", []))
     return next((int(weight) for glob, top, weight in rules if _is_match(glob, top, path)), 1)
 
 
 def _is_match(glob: str, top: str, path: str) -> bool:
-    """A glob may name the end of a path, or a folder in it."""
+    """Return whether a glob names the end of a path, or a folder in it."""
     forms = (before + glob + after for before in ("", "*/") for after in ("", "/*"))
     return any(fnmatchcase(path.removeprefix(top), form) for form in forms)

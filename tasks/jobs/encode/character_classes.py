@@ -6,7 +6,7 @@ from importlib.resources import files
 
 @cache
 def character_classes() -> dict[str, list[range]]:
-    """The code points of each class of scripts/character_classes.py, as tokenizers sees them."""
+    """Return the code points of each class that scripts/character_classes.py has written out."""
     classes: dict[str, list[range]] = {}
     table = files(__package__).joinpath("character_classes.txt").read_text("ascii")
     for line in table.splitlines()[1:]:

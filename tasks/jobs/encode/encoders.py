@@ -61,7 +61,11 @@ def encoder_for(model: bytes, *, is_classic: bool) -> Encoder:
 
 
 def _with_gigatoken(config: dict[str, Any], reference: Stitcher) -> Encoder | None:
-    """gigatoken knows a newer Unicode than tokenizers. Where that could matter, it is not asked."""
+    """Return an encoder on gigatoken, if it takes this tokenizer.
+
+    gigatoken knows a newer Unicode than tokenizers, so texts where that could matter go to
+    `reference`.
+    """
     normalizer = config.get("normalizer") or {"normalizers": []}
     steps = {step["type"] for step in normalizer.get("normalizers", [normalizer])}
     is_nfc = steps == {"NFC"}
@@ -123,7 +127,7 @@ class _Gigatoken:
 
 
 def _hide_special_pieces(config: dict[str, Any]) -> None:
-    """A model that looks pieces up whole would find "</s>" in its own vocabulary. Rename those."""
+    """Rename the special pieces of a model that looks pieces up whole, or it would match "</s>"."""
     model = config["model"]
     kind = model.get("type") or ("Unigram" if isinstance(model["vocab"], list) else "")
     if kind not in ("Unigram", "WordLevel") and not model.get("ignore_merges"):

@@ -4,11 +4,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from shardmill.broker.specs import Encode
-from shardmill.tasks.api.job_type import Notify, Preparation
-from shardmill.tasks.api.record_job import RecordJobType
-from shardmill.tasks.api.runner import Function
-from shardmill.tasks.output.manifest import Facts, Receipt
-from shardmill.tasks.output.parts import Part
+from shardmill.tasks.api import Facts, Function, Notify, Part, Preparation, Receipt, RecordJobType
 
 
 class EncodeJob(RecordJobType[Encode]):
@@ -34,12 +30,9 @@ class EncodeJob(RecordJobType[Encode]):
         return super().part_type(spec)
 
     def result(self, receipts: Sequence[Receipt]) -> Facts:
-        facts: list[tuple[str, Facts]] = [(r.files[0], r.facts) for r in receipts if r.facts]
-        by_file = {name: figures["tokens"] for name, figures in facts}
+        facts: list[tuple[str, Facts]] = [(r.files[0], r.facts) for r in receipts if r.files]
+        by_file = {name: figures["tokens"] for name, figures in facts if "tokens" in figures}
         return {"tokens": sum(by_file.values()), "tokens_by_file": by_file} if by_file else {}
 
     def preload(self) -> None:
         import_module("shardmill.tasks.jobs.encode.encoders")
-
-
-JOB_TYPE = EncodeJob()

@@ -11,8 +11,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from shardmill.tasks.output.manifest import Facts
-from shardmill.tasks.output.parts import ARRAY_SLICE, Part
+from shardmill.tasks.api import ARRAY_SLICE, Facts, Part
 
 _MAGIC = b"MMIDIDX\0\0"
 _TYPE_CODES = {"uint16": 8, "int32": 4}
@@ -28,8 +27,8 @@ class MegatronPart(Part):
         self._eos = np.array([self.settings["eos_id"]], self._dtype).tobytes()
         self._lengths = array("i")
 
-    def write(self, copied: dict[str, Any], result: dict[str, Any]) -> None:
-        ids = result["ids"]
+    def write(self, row: dict[str, Any]) -> None:
+        ids = row["ids"]
         for start in range(0, len(ids), ARRAY_SLICE):
             self._tokens.write(ids[start : start + ARRAY_SLICE].astype(self._dtype).tobytes())
         self._tokens.write(self._eos)

@@ -7,9 +7,8 @@ such a choice can only be the user's own, and the file then says so.
 from collections.abc import Mapping
 from typing import Any
 
-from shardmill.broker.errors import UsageError
 from shardmill.broker.specs.end_token import has_another_role, likely_end_tokens
-from shardmill.broker.wording import some_of
+from shardmill.tasks.api import UsageError, some_of
 
 CONFIRMED = "eos_token_confirmed"
 

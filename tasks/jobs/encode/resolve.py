@@ -9,16 +9,20 @@ from typing import Any
 
 from tokenizers import Tokenizer
 
-from shardmill.broker.errors import UsageError
-from shardmill.broker.folder_names import MANIFEST, OWNER
 from shardmill.broker.specs import END_OF_WORD, Encode
-from shardmill.broker.wording import some_of
-from shardmill.tasks.api.job_type import Preparation
+from shardmill.tasks.api import (
+    MANIFEST,
+    OWNER,
+    Preparation,
+    UsageError,
+    confine,
+    exists,
+    locate,
+    raise_if_passing,
+    some_of,
+)
 from shardmill.tasks.jobs.encode.classic import as_tokenizer_json
 from shardmill.tasks.jobs.encode.recorded_end import check_end_token
-from shardmill.tasks.storage.confinement import confine
-from shardmill.tasks.storage.faults import raise_if_passing
-from shardmill.tasks.storage.filesystems import exists, locate
 
 #: Gives one of a tokenizer's files by its name, or None.
 Fetch = Callable[[str], bytes | None]
@@ -51,7 +55,7 @@ def find_tokenizer(spec: Encode) -> Preparation:
 
 
 def files_of_tokenizer(name: str) -> tuple[Fetch, str | None]:
-    """With its commit, if it is on the hub."""
+    """Return a function that fetches a tokenizer's files, and its commit if it is on the hub."""
     return (_from_storage(name), None) if name.startswith("/") or "://" in name else _from_hub(name)
 
 
@@ -90,7 +94,7 @@ def _from_hub(name: str) -> tuple[Fetch, str]:
 
 
 def _eos_id(spec: Encode, tokenizer: Tokenizer, fetch: Fetch) -> int:
-    """The token that the user or the tokenizer's own files name. Never a guess."""
+    """Return the token that the user or the tokenizer's own files name. Never a guess."""
 
     def setting(file: str, key: str) -> Any:
         return json.loads(fetch(file) or "{}").get(key)

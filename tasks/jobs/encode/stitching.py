@@ -31,7 +31,7 @@ from numpy.typing import NDArray
 from tokenizers import Tokenizer
 from tokenizers.models import WordLevel
 
-from shardmill.tasks.api.checkpoints import checkpoint
+from shardmill.tasks.api import checkpoint
 
 _GROWTHS = (1, 2, 4)  # Of a window that has no seam in its usual overlap.
 _SHIFTS = 16  # A tokenizer may put "▁" before a text, whose token takes some of its characters.

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
-from shardmill.tasks.api.checkpoints import checkpoint
+from shardmill.tasks.api import checkpoint
 from shardmill.tasks.jobs.encode.stitching import NoSeam, Stitcher, Values
 
 _UNKNOWN_PENALTY = 10.0
@@ -86,7 +86,7 @@ class _Viterbi:
             self._add_unknown(word[unknown_from:], ids)
 
     def _add_unknown(self, run: str, ids: "array[int]") -> None:
-        """A run of unknown characters is one token, or else one for each of its bytes."""
+        """Add the ids for unknown characters: one token, or else one for each of their bytes."""
         if self._unknown_id is None:
             raise ValueError(f"The tokenizer has no token for {run[0]!r}.")
         if self._has_byte_fallback and run not in self._ids:

@@ -9,16 +9,22 @@ from hashlib import blake2b
 from secrets import randbits
 from typing import TYPE_CHECKING
 
-from shardmill.broker.errors import UsageError
 from shardmill.broker.specs import Generate
-from shardmill.tasks.api.job_type import Notify, Preparation
-from shardmill.tasks.api.runner import Outcome, or_failure
-from shardmill.tasks.corpus.records import MISSING, Record, field_of
+from shardmill.tasks.api import (
+    MISSING,
+    Facts,
+    Notify,
+    Outcome,
+    Preparation,
+    Record,
+    UsageError,
+    field_of,
+    or_failure,
+)
 from shardmill.tasks.jobs.neural.generation.prompts import Prompter, content_of
 from shardmill.tasks.jobs.neural.job_type import NeuralJobType, Rows
 from shardmill.tasks.jobs.neural.models.heads import SEQUENCE_TO_SEQUENCE, Head
 from shardmill.tasks.jobs.neural.models.resolve import ModelFiles
-from shardmill.tasks.output.manifest import Facts
 
 if TYPE_CHECKING:
     from shardmill.tasks.jobs.neural.models.model import Model
@@ -51,7 +57,7 @@ class GenerateJob(NeuralJobType[Generate]):
     def prepare(
         self, spec: Generate, first_records: abc.Sequence[Record], notify: Notify
     ) -> Preparation:
-        """A chat template may print the date, so all of a job's prompts get that of its plan."""
+        """Also fix the date, so that a chat template prints the same in all of a job's prompts."""
         preparation = super().prepare(spec, first_records, notify)
         date = datetime.now().astimezone().isoformat(timespec="seconds")
         return replace(preparation, settings=preparation.settings | {"date": date})
@@ -74,7 +80,7 @@ class GenerateJob(NeuralJobType[Generate]):
         prompter = Prompter(spec, model.reader, date or datetime.now().astimezone())
         is_decoder = not model.config.is_encoder_decoder
         limit = (model.positions or _ANY_LENGTH) if is_decoder else model.window
-        longest = limit - is_decoder  # A decoder needs room for one new token.
+        longest = limit - 1 if is_decoder else limit  # A decoder needs room for one new token.
 
         def sequence_of(record: Record) -> Sequence:
             content = content_of(record, spec)
@@ -106,7 +112,7 @@ class GenerateJob(NeuralJobType[Generate]):
 
 
 def _seed_of(record: Record, prompt: list[int], spec: Generate) -> int:
-    """A record's seed follows from the job's, its id or else its place, and its prompt.
+    """Return a record's seed, from the job's seed, its id or else its place, and its prompt.
 
     So neither shards nor batches matter. A request without a seed gets a fresh one.
     """
@@ -116,6 +122,3 @@ def _seed_of(record: Record, prompt: list[int], spec: Generate) -> int:
     name = record.place if own_id in (MISSING, None, "") else str(own_id)
     identity = json.dumps([spec.seed, name, prompt])
     return int.from_bytes(blake2b(identity.encode(), digest_size=7).digest())
-
-
-JOB_TYPE = GenerateJob()

@@ -4,21 +4,28 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from functools import partial
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from rich.filesize import decimal
 
-from shardmill.broker.errors import JobFailed, UsageError
 from shardmill.broker.specs import RecordSpec, WithTransformer
-from shardmill.tasks.api.device import current_device
-from shardmill.tasks.api.job_type import Notify, Preparation
-from shardmill.tasks.api.record_job import RecordJobType
-from shardmill.tasks.api.runner import Batch, Function, Outcome
-from shardmill.tasks.corpus.records import Record
+from shardmill.tasks.api import (
+    Batch,
+    Facts,
+    Function,
+    JobFailed,
+    Notify,
+    Outcome,
+    Preparation,
+    Record,
+    RecordJobType,
+    UsageError,
+    current_device,
+    storage_errors,
+)
 from shardmill.tasks.jobs.neural.models.heads import Head
 from shardmill.tasks.jobs.neural.models.resolve import ModelFiles, find_model
-from shardmill.tasks.output.manifest import Facts
-from shardmill.tasks.storage.faults import storage_errors
 
 if TYPE_CHECKING:
     from shardmill.tasks.jobs.neural.models.model import Model
@@ -44,7 +51,7 @@ class NeuralJobType(RecordJobType[NeuralSpec]):
     ) -> list[Outcome]: ...
 
     def rows_under(self, spec: NeuralSpec, settings: Facts) -> Rows:
-        """`rows` for one job. Override this to use what its plan has fixed."""
+        """Return `rows` for one job. Override this to use what the job's plan has fixed."""
         return partial(self.rows, spec)
 
     def check(self, spec: NeuralSpec, files: ModelFiles) -> None:
@@ -84,18 +91,14 @@ class NeuralJobType(RecordJobType[NeuralSpec]):
 
         settings = preparation.settings
         files = find_model(settings["model"], settings["revision"])
-        if files.digest != preparation.digests["model"]:
-            raise JobFailed(
-                f"A worker's {files.name} differs from the one that the job was planned with. "
-                "Give all workers the same, or start the job anew with --overwrite."
-            )
+        preparation.check_digest("model", files.digest, files.name)
         size = _fetch_if_it_fits(files, settings["precision"], lambda text: None)
         key = files, preparation.digests["model"], self.head_of(files), settings["precision"]
 
         rows = self.rows_under(spec, settings)
 
         def using() -> AbstractContextManager["Model"]:
-            """Only the cache holds on to a model, so that it can let go."""
+            """Borrow the model. Only the cache holds on to it, so that it can be dropped."""
             return using_model(*key, size)
 
         def function(records: Sequence[Record]) -> list[Outcome]:
@@ -108,7 +111,7 @@ class NeuralJobType(RecordJobType[NeuralSpec]):
             return function
 
     def preload(self) -> None:
-        """Nothing: a device's process is spawned, so it would inherit nothing."""
+        import_module("shardmill.tasks.jobs.neural.models.model")
 
 
 def _fetch_if_it_fits(files: ModelFiles, precision: str, notify: Notify) -> int:
@@ -117,7 +120,7 @@ def _fetch_if_it_fits(files: ModelFiles, precision: str, notify: Notify) -> int:
     if files.size(precision) <= device.model_memory:
         files.fetch_weights(notify)
     if (size := files.size(precision)) > device.model_memory:
-        halve = ", --precision bfloat16" * (precision == "float32")
+        halve = ", --precision bfloat16" if precision == "float32" else ""
         raise JobFailed(
             f"{files.name} takes {decimal(size)} in {precision}, and a worker allows its models "
             f"{decimal(device.model_memory)}. Choose a smaller model{halve}, or a worker with a "

@@ -9,11 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.broker.errors import UsageError
 from shardmill.broker.specs import Ner
-from shardmill.tasks.api.runner import Outcome
-from shardmill.tasks.api.sentences import sentences_of
-from shardmill.tasks.corpus.records import Record
+from shardmill.tasks.api import Outcome, Record, UsageError, sentences_of
 from shardmill.tasks.jobs.neural.job_type import NeuralJobType
 from shardmill.tasks.jobs.neural.models.batches import by_record
 from shardmill.tasks.jobs.neural.models.heads import Head
@@ -57,7 +54,7 @@ def tag_of(name: str) -> Tag:
 
 
 def joined(windows: Sequence[range], labels: Sequence[Labels], tags: Sequence[Tag]) -> Labels:
-    """One label for each token, from windows that overlap.
+    """Return one label for each token, from windows that overlap.
 
     One window hands over to the next near the middle of their overlap, at a token that both find
     outside any entity. So no entity is pieced together from two opinions.
@@ -162,6 +159,3 @@ class NerJob(NeuralJobType[Ner]):
             found if isinstance(found, Exception) else {"entities": [*entities(own, iter(found))]}
             for own, found in zip(read, by_record(inputs, model.scores), strict=True)
         ]
-
-
-JOB_TYPE = NerJob()

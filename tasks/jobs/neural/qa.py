@@ -8,8 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from shardmill.broker.specs import Qa
-from shardmill.tasks.api.runner import Outcome, or_failure
-from shardmill.tasks.corpus.records import Record, field_of
+from shardmill.tasks.api import Outcome, Record, field_of, or_failure
 from shardmill.tasks.jobs.neural.job_type import NeuralJobType
 from shardmill.tasks.jobs.neural.models.batches import by_record
 from shardmill.tasks.jobs.neural.models.heads import Head
@@ -54,7 +53,7 @@ def _ask(spec: Qa, model: "Model", record: Record) -> _Asked:
 
 
 def _best_in(context: Tokens, window: range, given: Input, logits: NDArray[Any]) -> _Candidate:
-    """The first token stands for no answer. An answer is whole words."""
+    """Return a window's best answer, in whole words. The first token stands for no answer."""
     own = logits[np.r_[0, given.start : given.start + len(window)]].astype(np.float64)
     chances = own - np.logaddexp.reduce(own)
     is_cut = context.word_starts[window.start : window.stop + 1]
@@ -98,6 +97,3 @@ class QaJob(NeuralJobType[Qa]):
                 assert isinstance(each, _Asked)
                 rows.append(_row(each, logits))
         return rows
-
-
-JOB_TYPE = QaJob()

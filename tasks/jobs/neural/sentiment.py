@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardmill.broker.specs import Sentiment
-from shardmill.tasks.api.runner import Outcome
-from shardmill.tasks.corpus.records import Record
+from shardmill.tasks.api import Outcome, Record
 from shardmill.tasks.jobs.neural.job_type import NeuralJobType
 from shardmill.tasks.jobs.neural.models.batches import by_record
 from shardmill.tasks.jobs.neural.models.heads import Head
@@ -59,6 +58,3 @@ class SentimentJob(NeuralJobType[Sentiment]):
             logits if isinstance(logits, Exception) else row(own, logits)
             for own, logits in zip(inputs, by_record(inputs, model.scores), strict=True)
         ]
-
-
-JOB_TYPE = SentimentJob()

@@ -4,11 +4,8 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from shardmill.broker.errors import UsageError
 from shardmill.broker.specs import Summarize
-from shardmill.tasks.api.runner import Outcome
-from shardmill.tasks.api.sentences import sentences_of
-from shardmill.tasks.corpus.records import Record
+from shardmill.tasks.api import Outcome, Record, UsageError, sentences_of
 from shardmill.tasks.jobs.neural.generation.seq2seq import Output, Piece, Seq2Seq
 from shardmill.tasks.jobs.neural.job_type import NeuralJobType
 from shardmill.tasks.jobs.neural.models.batches import by_record
@@ -24,7 +21,7 @@ _MOST_UNKNOWN = 0.1  # Of a text's characters.
 
 
 def _whole_sentences(summary: Output) -> str:
-    """A summary that ran into the limit loses its unfinished sentence, if it has others."""
+    """Drop the unfinished last sentence of a summary that ran into the limit, if it has others."""
     text, sentences = summary.text, sentences_of(summary.text)
     is_cut = not summary.has_ended and len(sentences) > 1 and not text.endswith((".", "!", "?"))
     return text[: sentences[-2].stop] if is_cut else text
@@ -89,6 +86,3 @@ class SummarizeJob(NeuralJobType[Summarize]):
         for place, text in summaries(list(pending), spec.max_new_tokens):
             rows[place] = {"summary": text}
         return [rows[place] for place in range(len(records))]
-
-
-JOB_TYPE = SummarizeJob()

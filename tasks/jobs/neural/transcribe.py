@@ -7,11 +7,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from shardmill.broker.errors import UsageError
 from shardmill.broker.specs import Transcribe
-from shardmill.tasks.api.checkpoints import step_of
-from shardmill.tasks.api.runner import Outcome, or_failure
-from shardmill.tasks.corpus.records import Record
+from shardmill.tasks.api import Outcome, Record, UsageError, or_failure, step_of
 from shardmill.tasks.jobs.neural.audio.decoding import RATE
 from shardmill.tasks.jobs.neural.audio.recording import Excerpt, Recording
 from shardmill.tasks.jobs.neural.audio.segments import MOST_TOKENS, fit_to_speech, segments_of
@@ -156,9 +153,6 @@ def _take(model: "Model", transcript: _Transcript, excerpt: Excerpt, heard: "Hea
 
 
 def _languages(files: ModelFiles) -> dict[str, int | None]:
-    """Each with its token. A model for English alone has none."""
+    """Return the model's languages, each with its token. A model for English alone has no token."""
     tokens = files.read("generation_config.json").get("lang_to_id") or {"en": None}
     return {name.strip("<|>"): token for name, token in tokens.items()}
-
-
-JOB_TYPE = TranscribeJob()

@@ -4,11 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from shardmill.broker.errors import UsageError
 from shardmill.broker.specs import Translate
-from shardmill.tasks.api.runner import Outcome
-from shardmill.tasks.api.sentences import LIST_ITEM, sentences_of
-from shardmill.tasks.corpus.records import Record
+from shardmill.tasks.api import LIST_ITEM, Outcome, Record, UsageError, sentences_of
 from shardmill.tasks.jobs.neural.generation.seq2seq import Seq2Seq
 from shardmill.tasks.jobs.neural.job_type import NeuralJobType
 from shardmill.tasks.jobs.neural.models.heads import SEQUENCE_TO_SEQUENCE
@@ -93,6 +90,3 @@ class TranslateJob(NeuralJobType[Translate]):
             _sentence_at(text, span) for text, spans in passages for span in spans
         )
         return [_row(text, spans, translations) for text, spans in passages]
-
-
-JOB_TYPE = TranslateJob()

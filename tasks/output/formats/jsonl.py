@@ -1,6 +1,8 @@
 """Write a part as JSON Lines."""
 
+from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import chain
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -8,35 +10,47 @@ import orjson
 
 from shardmill.tasks.output.parts import ARRAY_SLICE, SLICE, Part, Table, as_json
 
+#: With these, orjson refuses all but JSON's own types.
+_PLAIN_LINE = orjson.OPT_APPEND_NEWLINE | orjson.OPT_PASSTHROUGH_DATACLASS
+
 
 class JsonlPart(Part):
     suffixes = ("jsonl",)
 
-    def write(self, copied: dict[str, Any], result: dict[str, Any]) -> None:
-        # pydantic takes any number that JSON can hold, and orjson NumPy's arrays, quickly.
-        before = as_json(copied)[:-1] + b"," * bool(copied)
-        write = self._file.write
-        for name, value in result.items():
-            write(b'%b"%b":' % (before, name.encode()))
-            if isinstance(value, Table):
-                write(b"[")
-                for start in range(0, len(value), SLICE):
-                    write(b"," * bool(start) + orjson.dumps(value.rows(start, start + SLICE))[1:-1])
-                write(b"]")
-            elif isinstance(value, np.ndarray) and len(value) > ARRAY_SLICE:
-                separator = b"["
-                for start in range(0, len(value), ARRAY_SLICE):
-                    numbers = value[start : start + ARRAY_SLICE]
-                    write(
-                        separator + orjson.dumps(numbers, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1]
-                    )
-                    separator = b","
-                write(b"]")
-            else:
-                write(orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY))
-            before = b","
-        write(b"}\n")
+    def convert(self, copied: dict[str, Any], result: dict[str, Any]) -> bytes | Iterator[bytes]:
+        """Return a row's line. One with a long list comes in pieces, made as they are written."""
+        row = copied | result
+        try:
+            return orjson.dumps(row, option=_PLAIN_LINE)
+        except orjson.JSONEncodeError:
+            if not any(map(_is_long, result.values())):
+                return as_json(row) + b"\n"
+        pieces: list[Iterable[bytes]] = []
+        for name, value in row.items():
+            pieces.append([b"," if pieces else b"{", as_json(name), b":"])
+            pieces.append(_in_slices(value) if _is_long(value) else [as_json(value)])
+        return chain(*pieces, [b"}\n"])
+
+    def write(self, row: bytes | Iterator[bytes]) -> None:
+        if isinstance(row, bytes):
+            self._file.write(row)
+        else:
+            self._file.writelines(row)
 
     @cached_property
     def _file(self) -> BinaryIO:
         return self.create("jsonl")
+
+
+def _is_long(value: Any) -> bool:
+    return type(value) is Table or (type(value) is np.ndarray and value.size > ARRAY_SLICE)
+
+
+def _in_slices(items: Any) -> Iterator[bytes]:
+    step = SLICE if isinstance(items, Table) else ARRAY_SLICE
+    yield b"["
+    for start in range(0, len(items), step):
+        stop = start + step
+        some = items.rows(start, stop) if isinstance(items, Table) else items[start:stop]
+        yield (b"," if start else b"") + as_json(some)[1:-1]
+    yield b"]"

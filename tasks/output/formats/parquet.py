@@ -4,13 +4,15 @@ from collections.abc import Sized
 from functools import cached_property
 from itertools import accumulate
 from types import NoneType, UnionType
-from typing import Any, BinaryIO, Union, get_args, get_origin
+from typing import Any, BinaryIO, Literal, Union, get_args, get_origin
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import BaseModel
 
+from shardmill.broker.errors import UsageError
+from shardmill.tasks.output.columns import ColumnType, cell_of
 from shardmill.tasks.output.parts import SLICE, DoesNotFit, Part, Table, as_json
 
 _ROW_GROUP_BYTES = 16 << 20
@@ -29,16 +31,28 @@ class ParquetPart(Part):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        copied = [(name, _TYPES[kind]) for name, kind in self.settings.get("columns", {}).items()]
-        self._schema = pa.schema(copied + _fields_of(self.spec.row, self.spec.omitted))
+        self._columns: dict[str, ColumnType] = self.settings.get("columns", {})
+        inferred = [(name, _arrow_type(column)) for name, column in self._columns.items()]
+        self._declared = dict(_fields_of(self.spec.row, self.spec.omitted))
+        self._schema = pa.schema([*inferred, *self._declared.items()])
         self._rows: list[dict[str, Any]] = []
         self._batches: list[pa.RecordBatch] = []
         self._bytes = self._items = 0
 
-    def write(self, copied: dict[str, Any], result: dict[str, Any]) -> None:
-        columns = self.settings.get("columns", {})
-        row = {name: _cell(name, copied[name], columns[name]) for name in copied} | result
-        items = sum(len(value) for value in result.values() if isinstance(value, Sized))
+    def convert(self, copied: dict[str, Any], result: dict[str, Any]) -> dict[str, Any]:
+        row = copied | result
+        for name in row:
+            if name in self._columns:
+                row[name] = cell_of(name, row[name], self._columns[name])
+            elif name not in self._declared and row[name] is not None:
+                raise DoesNotFit(
+                    f'Its row has the field "{name}", and the Parquet columns are those of the '
+                    "first rows. Give all rows the same fields, or use --format jsonl."
+                )
+        return row
+
+    def write(self, row: dict[str, Any]) -> None:
+        items = sum(len(value) for value in row.values() if isinstance(value, Sized))
         if items >= _ITEMS_PER_BATCH:  # Alone in its batch, a long row is converted in one step.
             self._gather()
         self._rows.append(row)
@@ -55,7 +69,9 @@ class ParquetPart(Part):
 
     def _gather(self) -> None:
         if self._rows:
-            columns = [_array([row[f.name] for row in self._rows], f.type) for f in self._schema]
+            columns = [
+                _array([row.get(f.name) for row in self._rows], f.type) for f in self._schema
+            ]
             self._batches.append(pa.record_batch(columns, schema=self._schema))
             self._bytes += self._batches[-1].nbytes
             self._rows, self._items = [], 0
@@ -78,7 +94,7 @@ class ParquetPart(Part):
 
 
 def read_row_group(file: BinaryIO, group: int) -> tuple[bytes, bool]:
-    """A row group as JSON lines, and whether it is the part's last."""
+    """Return a row group as JSON lines, and whether it is the part's last."""
     part = pq.ParquetFile(file)
     table = part.read_row_group(group, use_threads=False)
     names = [as_json(name) + b":" for name in table.schema.names]
@@ -88,7 +104,7 @@ def read_row_group(file: BinaryIO, group: int) -> tuple[bytes, bool]:
 
 
 def _json_of(cell: pa.Scalar) -> bytes:
-    """A long list goes through Python objects a slice at a time."""
+    """Return a cell as JSON. A long list goes through Python objects a slice at a time."""
     if not cell.is_valid:
         return b"null"
     if isinstance(cell, pa.ListScalar):
@@ -113,18 +129,12 @@ def _array(values: list[Any], kind: pa.DataType) -> pa.Array:
     return pa.ListArray.from_arrays(offsets, pa.StructArray.from_arrays(columns, fields=fields))
 
 
-def _cell(name: str, value: Any, kind: str) -> Any:
-    found = type(value).__name__
-    if value is None or (found == kind and (kind != "int" or -(2**63) <= value < 2**63)):
-        return value
-    if kind == "json":
-        return as_json(value).decode()
-    if (found, kind) == ("int", "float") and abs(value) <= 2**53:
-        return float(value)
-    raise DoesNotFit(
-        f'Its "{name}" does not fit a Parquet column of {kind}, as the first records have it. '
-        "--format jsonl takes any."
-    )
+def _arrow_type(column: ColumnType) -> pa.DataType:
+    if isinstance(column, list):
+        return pa.list_(_arrow_type(column[0]))
+    if isinstance(column, dict):
+        return pa.struct([(name, _arrow_type(field)) for name, field in column.items()])
+    return _TYPES[column]
 
 
 def _fields_of(model: type[BaseModel], omitted: set[str]) -> list[tuple[str, pa.DataType]]:
@@ -137,9 +147,14 @@ def _fields_of(model: type[BaseModel], omitted: set[str]) -> list[tuple[str, pa.
 
 def _type_of(annotation: Any, omitted: set[str]) -> pa.DataType:
     if get_origin(annotation) in (Union, UnionType):
-        [annotation] = set(get_args(annotation)) - {NoneType}
+        choices = set(get_args(annotation)) - {NoneType}
+        annotation = choices.pop() if len(choices) == 1 else annotation
     if get_origin(annotation) is list:
         return pa.list_(_type_of(get_args(annotation)[0], omitted))
-    if issubclass(annotation, BaseModel):
+    if get_origin(annotation) is Literal:
+        annotation = type(get_args(annotation)[0])
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         return pa.struct(_fields_of(annotation, omitted))
+    if annotation not in (str, int, float, bool):
+        raise UsageError(f"A row's {annotation} has no type in Parquet. Use --format jsonl.")
     return _TYPES[annotation.__name__]

@@ -11,14 +11,14 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from shardmill.broker.settings import Settings
+from shardmill.tasks.api import Settings
 
 _MODULES = ("scan", "words", "unquote", "cells", "pairs", "merge", "replay")
 
 
 @cache
 def cache_folder() -> Path:
-    """Where this install's machine code is kept.
+    """Return the folder of this install's machine code.
 
     Numba notices an edit only in a kernel's own file, not in the helpers that it inlined. So the
     folder's name covers every source file, and with them all else that makes Numba compile anew.

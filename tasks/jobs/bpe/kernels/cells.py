@@ -28,13 +28,16 @@ class Cells(NamedTuple):
 
 
 def cells_needed(words: Words) -> int:
-    """At most this many: the symbols, an end symbol and a gap a word, and a block for each run."""
+    """Return the most cells that words need: symbols, an end and a gap each, and run blocks."""
     runs = np.count_nonzero(np.diff(words.counts)) + 1
     return len(words.text) + 2 * len(words.lengths) + (int(runs) + 1) * _BLOCK
 
 
 def lay_out(partitions: Iterable[Words], capacity: int, alphabet: Alphabet, merges: int) -> Cells:
-    """`capacity` is the sum of the partitions' `cells_needed`. Only one is in memory at a time."""
+    """Lay all partitions' words out in one array, reading one partition at a time.
+
+    `capacity` is the sum of their `cells_needed`.
+    """
     width = np.uint16 if alphabet.last_symbol + merges < 2**16 else np.uint32
     cells = Cells(np.zeros(capacity, width), np.zeros(capacity // _BLOCK + 1, np.int64))
     symbol_of_byte = np.array(alphabet.SYMBOL_OF_BYTE, np.uint32)
@@ -47,7 +50,7 @@ def lay_out(partitions: Iterable[Words], capacity: int, alphabet: Alphabet, merg
 
 @kernel_on_symbols
 def _append(cells: Cells, cell: int, words: Words, symbol_of_byte: U32, end_symbol: int) -> int:
-    """With an `end_symbol`, the symbols are characters. Without, they are bytes."""
+    """Append words as symbols: characters if there is an `end_symbol`, and else bytes."""
     symbols, weights = cells
     at, weight = 0, 0
     for word in range(len(words.lengths)):

@@ -32,7 +32,7 @@ CLASSES = _class_table()
 
 @helper
 def code_point_at(text: Text, at: int) -> tuple[int, int]:
-    """The character that starts here, and where the next one does."""
+    """Return the character that starts at a place, and where the next one does."""
     lead = byte_at(text, at)
     if lead < 0x80:
         return lead, at + 1

@@ -13,7 +13,7 @@ Heap = Annotated[NDArray[np.void], array_of(_ENTRY)]
 
 
 def heap_of(pairs: Pairs, capacity: int) -> Heap:
-    """A sorted array is a heap already."""
+    """Return a heap of these pairs, which is just their sorted array."""
     ranked = pairs.take(np.lexsort((pairs["key"], -pairs["count"])))
     heap = np.empty(capacity, _ENTRY)
     heap["count"][: len(ranked)], heap["key"][: len(ranked)] = ranked["count"], ranked["key"]

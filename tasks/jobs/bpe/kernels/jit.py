@@ -12,17 +12,16 @@ from typing import Annotated, Any, TypeVar, cast, get_type_hints
 import numba
 import numpy as np
 from llvmlite import ir
-from numba.core import entrypoints, types
-from numba.core.caching import FunctionCache
+from numba.core import types
 from numba.core.cgutils import unpack_tuple
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from shardmill.tasks.jobs.bpe.kernels import cache_folder
+from shardmill.tasks.jobs.bpe.kernels.internals import cache_on_disk, compiler, skip_extensions
 
 numba.config.CACHE_DIR = str(cache_folder())
-# Other packages' types are of no use here, and importing them would add to every start.
-entrypoints._already_initialized = True
+skip_extensions()
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -39,13 +38,6 @@ Symbols = Annotated[NDArray[np.uint16 | np.uint32], array_of(np.uint16)]
 I64 = Annotated[NDArray[np.int64], array_of(np.int64)]
 
 
-class _Cache(FunctionCache):  # type: ignore[misc]
-    """Numba's own first readies the whole compiler, which is a third of a worker's start."""
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        return self._load_overload(signature, context)
-
-
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls: now, and for its annotated types alone."""
     compiled: Any = kernel_on_symbols(function)
@@ -54,9 +46,9 @@ def kernel(function: Function) -> Function:
 
 
 def kernel_on_symbols(function: Function) -> Function:
-    """The same for narrow `Symbols`. For wide ones it is compiled when they first come."""
-    compiled: Any = numba.njit(nogil=True, _nrt=False)(function)
-    compiled._cache = _Cache(function)
+    """Compile a kernel for narrow `Symbols` now, and for wide ones when they first come."""
+    compiled: Any = compiler(nogil=True)(function)
+    cache_on_disk(compiled)
     compiled.compile(tuple(_parameter_types(function)))
     return cast(Function, compiled)
 
@@ -64,7 +56,7 @@ def kernel_on_symbols(function: Function) -> Function:
 def helper(function: Function) -> Function:
     """Mark a function that only kernels call."""
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
-    return cast(Function, numba.njit(forceinline=True, _nrt=False, **options)(function))
+    return cast(Function, compiler(forceinline=True, **options)(function))
 
 
 def _parameter_types(annotated: Any) -> list[Any]:
@@ -84,7 +76,10 @@ _I8, _I32, _I64, _I128 = (ir.IntType(bits) for bits in (8, 32, 64, 128))
 
 
 def _instruction(emit: Callable[..., Any]) -> Callable[..., int]:
-    """An intrinsic that gives an int64. An array arrives in `emit` as a pointer to its items."""
+    """Make an intrinsic that gives an int64.
+
+    An array arrives in `emit` as a pointer to its items.
+    """
 
     def resolve(typing_context: Any, *kinds: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -170,5 +165,5 @@ def put_eight_bytes(target: U8, at: int, value: int) -> None:
 
 @helper
 def hash_of(first: int, second: int) -> int:
-    """Mix two numbers, by folding the halves of a 128-bit product onto each other."""
+    """Mix two numbers into a hash, by folding the halves of a 128-bit product onto each other."""
     return _fold(_fold(first ^ 0x243F6A8885A308D3, second ^ 0x13198A2E03707344), 0x452821E638D01377)

@@ -82,7 +82,10 @@ class _Loop(NamedTuple):
 
 
 def floor_for(pairs: Pairs, merges: int, floor: int, at_most: int) -> int:
-    """One that leaves enough pairs for these merges. All loops find the same, from the counts."""
+    """Return a floor for counts that leaves enough pairs for these merges.
+
+    All members of a team find the same.
+    """
     if len(pairs) <= (most := _PAIRS_PER_MERGE * merges):
         return floor
     first_left_out = np.partition(pairs["count"], -most - 1)[-most - 1]
@@ -93,8 +96,10 @@ class MergeLoop:
     def __init__(
         self, cells: Cells, pairs: Pairs, sizes: U32, merges: int, min_count: int, max_size: int
     ) -> None:
-        """`pairs` are all that may be merged and reach `min_count`, with the counts of all loops
-        and the places of this one.
+        """Set up one member's loop.
+
+        `pairs` are all that may be merged and reach `min_count`, with the counts of all members and
+        the places of this one.
 
         `sizes` are those of the tokens so far, so the first merge makes the token `len(sizes)`.
         """
@@ -124,7 +129,7 @@ class MergeLoop:
         return self._loop.min_count
 
     def choose(self, most: int) -> Pairs:
-        """The next merges, as far as none of them bears on another. Each must then be done."""
+        """Choose the next merges, as far as none bears on another. The caller must then do each."""
         chosen = np.empty(most, PAIR)
         return chosen[: _choose(self._loop, chosen)]
 
@@ -273,7 +278,7 @@ def _join_all(loop: _Loop, chosen: Pairs, sightings: Sightings, changes: Changes
 
 @helper
 def _pairs_with(neighbour: int, left: int, right: int, new: int) -> tuple[int, int]:
-    """The key of the pair that this neighbour was in before the merge, and of the one it is in."""
+    """Return the keys of the pairs that a neighbour was in before a merge, and is in after it."""
     token = neighbour >> 1
     if neighbour & 1 == _RIGHT:
         return key_of(right, token), key_of(new, token)

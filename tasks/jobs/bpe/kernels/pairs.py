@@ -78,7 +78,7 @@ def symbols_in(pairs: Pairs) -> list[int]:
 
 
 def table_of(pairs: Pairs, room: int) -> Pairs:
-    """A table of these pairs, which `room` more would leave at most half full."""
+    """Return a hash table of these pairs, which `room` more would leave at most half full."""
     table = np.zeros(1 << (2 * (len(pairs) + room) - 1).bit_length(), PAIR)
     _insert(table, pairs)
     return table
@@ -100,7 +100,7 @@ def home_of(table: Pairs, key: int) -> int:
 
 @helper
 def slot_of(table: Pairs, key: int) -> int:
-    """The slot that holds the key, or else the empty one that would."""
+    """Return the slot that holds the key, or else the empty one that would."""
     index = home_of(table, key)
     while table[index].key != key and table[index].key != 0:
         index = index + 1 & len(table) - 1

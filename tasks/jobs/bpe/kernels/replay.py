@@ -17,7 +17,10 @@ _WINDOW = 1 << 16  # In cells. Encoding takes over 20 bytes for each, so longer 
 
 
 def replay(cells: Cells, merges: Sequence[tuple[int, int, int]], sizes: U32) -> None:
-    """Each merge is its left, its right and its new token. `sizes` are the tokens' in cells."""
+    """Apply known merges to the cells.
+
+    Each merge is its left, its right and its new token. `sizes` are the tokens' lengths in cells.
+    """
     ranked = {left << 32 | right: (-rank, new) for rank, (left, right, new) in enumerate(merges)}
     pairs = np.array([(key, count, 0, new) for key, (count, new) in ranked.items()], PAIR)
     ranks = table_of(pairs, room=len(pairs) + 1)
@@ -63,14 +66,14 @@ def _replay_all(symbols: Symbols, ranks: Pairs) -> None:
 def _longest_word(symbols: Symbols) -> int:
     longest = length = 0
     for symbol in symbols:
-        length = (length + 1) * (symbol != GAP)
+        length = 0 if symbol == GAP else length + 1
         longest = max(longest, length)
     return longest
 
 
 @helper
 def _offer(word: Symbols, at: int, after: int, ranks: Pairs, heap: Heap, size: int) -> int:
-    """If the tokens at these places have a merge, put it on the heap. Return the heap's size."""
+    """Push the merge of the tokens at these places, if they have one. Return the heap's size."""
     pair = ranks[slot_of(ranks, key_of(word[at], word[after]))]
     if pair.key == 0:
         return size
@@ -80,7 +83,10 @@ def _offer(word: Symbols, at: int, after: int, ranks: Pairs, heap: Heap, size: i
 
 @helper
 def _encode(word: Symbols, ranks: Pairs, lengths: U32, heap: Heap) -> None:
-    """A token stands in its first cell, with GAP in the others. Its length is at both ends."""
+    """Apply the merges to one word in place.
+
+    A token stands in its first cell, with GAP in the others, and its length is noted at both ends.
+    """
     size = 0
     for at in range(len(word)):
         lengths[at] = 1

@@ -53,7 +53,10 @@ _EACH_A, _EACH_PAST_Z = np.uint64(ord("a") * EACH_BYTE), np.uint64((ord("z") + 1
 
 
 def spans(text: Text, pretokenizer: str) -> Iterator[tuple[I64, I64]]:
-    """The starts and ends of the pre-tokens in a padded text. Each batch overwrites the last."""
+    """Yield the starts and ends of the pre-tokens in a padded text.
+
+    Each batch overwrites the last.
+    """
     starts, ends = np.empty(BATCH, np.int64), np.empty(BATCH, np.int64)
     at = 0
     while found := _scan(text, at, _SCANNERS[pretokenizer], CLASSES, starts, ends):
@@ -72,7 +75,9 @@ def _run_end(text: Text, classes: Text, at: int, kind: int) -> int:
 
 @helper
 def _letters_end(text: Text, classes: Text, at: int) -> int:
-    """`_run_end` for letters, which takes ASCII ones eight at a time.
+    """Return where a run of letters ends.
+
+    ASCII letters are taken eight at a time.
 
     Set a byte's top bit and subtract "a": the bit survives only if the byte was "a" or more.
     """
@@ -169,7 +174,7 @@ def _no_word_end(text: Text, classes: Text, at: int, digits: int, trailer: int) 
 
 @helper
 def _cased_ends(text: Text, classes: Text, at: int) -> tuple[int, int]:
-    """Where UPPER*LOWER+ ends, and where UPPER+ does. 0 stands for no match."""
+    """Return where UPPER*LOWER+ ends, and where UPPER+ does. 0 stands for no match."""
     start, lower_end = at, 0
     entry, after = entry_at(text, classes, at)
     while entry & UPPER:

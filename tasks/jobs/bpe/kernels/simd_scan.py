@@ -1,4 +1,4 @@
-"""Find the pre-tokens of 64 bytes at a glance, with a bit for each byte and no branch.
+"""Find the pre-tokens of 64 bytes at once, with a bit for each byte and no branch.
 
 Nearly every start of a pre-token follows from the classes of the characters around it:
 
@@ -7,7 +7,7 @@ Nearly every start of a pre-token follows from the classes of the characters aro
     starts     . . 1 . . . . . 1 1 . . . ?              the quote is a doubt
 
 Shifted left, a mask tells of the byte before, and shifted right of the one after. What needs more
-than that is a doubt. The glance ends there, and the scanner that takes one at a time goes on.
+than that is a doubt. This scan ends there, and the scanner that takes one at a time goes on.
 """
 
 from shardmill.tasks.jobs.bpe.kernels.characters import BREAK_BYTE, LETTER, OTHER, class_at
@@ -32,13 +32,17 @@ def _bytes_like(text: Text, at: int, byte: int) -> int:
 
 @helper
 def _classes(text: Text, classes: Text, at: int) -> tuple[int, int, int, int]:
-    """Letters, digits, spaces and doubts. Digits and spaces that are not ASCII are doubts."""
+    """Return bit masks of the next 64 bytes: letters, digits, spaces and doubts.
+
+    A doubt is a digit or a space that is not ASCII, which the plain scanner must judge.
+    """
     letters = bytes_within(text, at, _A, _Z) | bytes_within(text, at, _CAPITAL_A, _CAPITAL_Z)
     doubts = _bytes_like(text, at, BREAK_BYTE) | _EDGE
     leads = bytes_within(text, at, 0xC0, 0xF7) & ~_EDGE
     while leads:
         place, leads = lowest_bit_in(leads, -1), leads & leads - 1
         kind, after = class_at(text, classes, at + place)
+        # For a character at bytes 2 and 3, this is 0b1_0000 - 0b100 = 0b1100.
         its_bytes = (1 << after - at) - (1 << place)
         letters |= its_bytes * (kind == LETTER)
         doubts |= its_bytes * ((kind != LETTER) & (kind != OTHER))
@@ -49,19 +53,21 @@ def _classes(text: Text, classes: Text, at: int) -> tuple[int, int, int, int]:
 
 @helper
 def _firsts(run: int) -> int:
+    """Keep the first bit of each run: 0b0111_0110 gives 0b0001_0010."""
     return run & ~(run << 1)
 
 
 @helper
 def _sure(starts: int, spaces: int, doubts: int) -> int:
-    """Without the first, and without those in spaces before a doubt, which could change them."""
+    """Clear the starts that are not sure: the first, and those that a doubt could change."""
+    # `doubts & -doubts` is the first doubt's bit, and one less has all the bits before it.
     last = highest_bit(~spaces & (doubts & -doubts) - 1)
     return starts & (1 << last + 1) - 1 & ~1
 
 
 @helper
 def gpt2_starts(text: Text, classes: Text, at: int) -> int:
-    """Those that surely follow the one that is `at`."""
+    """Return a bit mask of the pre-tokens that surely start within 64 bytes after the one `at`."""
     letters, digits, spaces, doubts = _classes(text, classes, at)
     starts = _firsts(letters) | _firsts(digits) | _firsts(~(letters | digits | spaces))
     starts &= ~(_bytes_like(text, at, _BLANK) << 1)  # A blank leads what follows it.

@@ -36,7 +36,7 @@ _HEX[list(b"0123456789abcdefABCDEF")] = [*range(16), *range(10, 16)]
 
 
 def texts_in(lines: Sequence[bytes], name: bytes) -> tuple[bytes, list[int]]:
-    """The texts, each with a BREAK behind it, and the indexes of the lines that it has left."""
+    """Return the lines' texts, each followed by a BREAK, and the indexes of the other lines."""
     given = np.frombuffer(_PADDING.join([*lines, b""]), np.uint8)
     lengths, out = np.fromiter(map(len, lines), np.int64), np.empty(len(given), np.uint8)
     size = _find_all(given, lengths, np.frombuffer(name, np.uint8), out)
@@ -52,7 +52,9 @@ def _past_spaces(line: Text, at: int) -> int:
 
 @helper
 def _plain_bytes(eight: int) -> int:
-    """How many come before the first that is a quote, a backslash, a control or not ASCII."""
+    """Count the bytes before the first quote, backslash, control or byte that is not ASCII."""
+    # XOR turns each quote into 0x00, and 0x00 - 1 borrows, which sets that byte's top bit.
+    # So does 0x0A - 0x20 for a control. Bytes after the first hit may be wrong, and do not count.
     quotes, backslashes = eight ^ _QUOTE * EACH_BYTE, eight ^ _BACKSLASH * EACH_BYTE
     borrowed = quotes - EACH_BYTE | backslashes - EACH_BYTE | eight - 0x20 * EACH_BYTE
     return lowest_bit_in(borrowed | eight, TOP_BITS) >> 3
@@ -60,7 +62,7 @@ def _plain_bytes(eight: int) -> int:
 
 @helper
 def _escaped_at(line: Text, at: int) -> int:
-    r"""The number of a \uXXXX, or a negative one."""
+    r"""Return the number that a \uXXXX spells, or a negative one if it spells none."""
     code = 0 if byte_at(line, at) == _BACKSLASH and byte_at(line, at + 1) == _U else -1
     for digit in range(at + 2, at + 6):
         code = code * 16 + _HEX[byte_at(line, digit)]
@@ -69,7 +71,7 @@ def _escaped_at(line: Text, at: int) -> int:
 
 @helper
 def _length_of(code: int) -> int:
-    """In UTF-8, or 0 if it is no character."""
+    """Return a code point's length in UTF-8, or 0 if it is no character."""
     if code < 0 or code > 0x10FFFF or 0xD800 <= code < 0xE000:
         return 0
     return 1 + (code >= 0x80) + (code >= 0x800) + (code >= 0x10000)
@@ -77,7 +79,10 @@ def _length_of(code: int) -> int:
 
 @helper
 def _string(line: Text, at: int, out: U8, size: int) -> tuple[int, int]:
-    """From after its first quote. Return the place after its last, and the new size of `out`."""
+    """Unescape a string into `out`, from after its first quote.
+
+    Return the place after its last quote, and the new size of `out`.
+    """
     while True:
         eight = eight_bytes_at(line, at)
         put_eight_bytes(out, size, eight)
@@ -100,7 +105,8 @@ def _string(line: Text, at: int, out: U8, size: int) -> tuple[int, int]:
                 return _GIVEN_UP, size
             for later in range(length - 1, 0, -1):
                 out[size + later], code = 0x80 | code & 0x3F, code >> 6
-            out[size] = code | (0xFF00 >> length & 0xFF) * (length > 1)
+            # The first of several bytes starts with as many 1 bits: 0b1110_0000 for three.
+            out[size] = code | 0xFF00 >> length & 0xFF if length > 1 else code
             size += length
         else:
             while True:
@@ -140,8 +146,9 @@ def _find(line: Text, at: int, line_end: int, name: Text, out: U8, size: int) ->
         if at == _GIVEN_UP or byte_at(line, _past_spaces(line, at)) != _COLON:
             return _GIVEN_UP
         is_wanted = key_end - size == len(name)
-        for index in range(len(name) * is_wanted):
-            is_wanted = is_wanted and out[size + index] == name[index]
+        if is_wanted:
+            for index in range(len(name)):
+                is_wanted = is_wanted and out[size + index] == name[index]
         at = _past_spaces(line, _past_spaces(line, at) + 1)
         if is_wanted and (is_found or byte_at(line, at) != _QUOTE):
             return _GIVEN_UP

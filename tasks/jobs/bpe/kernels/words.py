@@ -68,7 +68,7 @@ class WordTable:
 
     @property
     def size(self) -> int:
-        """The bytes that hold words. The table takes up to four times as many."""
+        """The bytes that hold words. The whole table takes up to four times as many."""
         return self._words * _SLOT.itemsize + self._arena_used
 
     def count_spans(self, text: Text, starts: I64, ends: I64, weight: int) -> None:
@@ -90,7 +90,10 @@ class WordTable:
             self._add_spans(padded, ends - words.lengths, ends, words.counts)
 
     def partitions(self, partitions: int) -> list[Words]:
-        """The words, divided by hash. A word falls into the same partition in every table."""
+        """Return the words, divided by hash.
+
+        A word falls into the same partition in every table.
+        """
         entries = self._entries()
         homes = np.empty(len(entries), np.int64)
         _find_partitions(entries, partitions, homes)
@@ -131,7 +134,7 @@ class WordTable:
 
 @helper
 def _short_key(text: Text, start: int, length: int) -> tuple[int, int]:
-    """For a long word, one that no slot has."""
+    """Return the two numbers that spell a short word. A long word gets a key that no slot has."""
     fitted = np.uint64(min(length, _SHORT + 1))
     head = eight_bytes_at(text, start) & _HEAD_BITS[fitted]
     return head, eight_bytes_at(text, start + 8) & _TAIL_BITS[fitted] | np.int64(fitted) << 56
@@ -139,7 +142,7 @@ def _short_key(text: Text, start: int, length: int) -> tuple[int, int]:
 
 @helper
 def _key(text: Text, start: int, length: int) -> tuple[int, int]:
-    """A word's head and tail. A long word's tail is -1 until it has a place in the arena."""
+    """Return a word's head and tail. A long word's tail is -1 until it has a place in the arena."""
     if length <= _SHORT:
         return _short_key(text, start, length)
     digest = length

@@ -10,12 +10,15 @@ from typing import IO, Any
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-from shardmill.tasks.api.checkpoints import checkpoint
-from shardmill.tasks.corpus.compression import Decompressed
-from shardmill.tasks.corpus.files import File
-from shardmill.tasks.corpus.formats import format_of
-from shardmill.tasks.corpus.records import BadFile
-from shardmill.tasks.storage.faults import StorageError, storage_errors
+from shardmill.tasks.api import (
+    BadFile,
+    Decompressed,
+    File,
+    StorageError,
+    checkpoint,
+    format_of,
+    storage_errors,
+)
 
 _BASE64 = TypeAdapter(bytes, config=ConfigDict(val_json_bytes="base64"))
 _COPY_SIZE = 1 << 20

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import IO, Literal
 
-from shardmill.tasks.api.checkpoints import checkpoint
+from shardmill.tasks.api import checkpoint
 
 #: A FLAC file's marker, and the header of the STREAMINFO block that must follow it.
 _FLAC_START = re.compile(rb"fLaC[\x00\x80]\x00\x00\x22")

@@ -36,7 +36,8 @@ def segments_of(
             said.append(token)
             continue
         time = min((token - time_zero) * _TICK, length)
-        segments += [Segment(start, time, said)] if said else []
+        if said:
+            segments.append(Segment(start, time, said))
         start, said = time, []
     if not (segments or said or ends_in_pause):  # Speech may have begun too late to be made out.
         return [], max(length - _HEARD_AGAIN, length // 2)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from shardmill.tasks.api.checkpoints import checkpoint
+from shardmill.tasks.api import checkpoint
 from shardmill.tasks.jobs.neural.audio.decoding import RATE, Block, Samples
 
 #: In samples: a frame, and the end of the frame before it, which the model also hears.

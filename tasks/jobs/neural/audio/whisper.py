@@ -10,7 +10,7 @@ import numpy as np
 import torch
 import transformers
 
-from shardmill.tasks.api.checkpoints import checkpoint
+from shardmill.tasks.api import checkpoint
 from shardmill.tasks.jobs.neural.audio.decoding import RATE, Samples
 from shardmill.tasks.jobs.neural.audio.segments import MOST_TOKENS
 from shardmill.tasks.jobs.neural.models.model import Model, overflow
@@ -103,7 +103,7 @@ def _likeliest_languages(model: Model, chances: torch.Tensor) -> list[int | None
 def _decode(
     model: Model, sound: torch.Tensor, prompts: list[list[int]], may_repeat: list[bool]
 ) -> list[tuple[list[int], float]]:
-    """Each window's tokens, and their mean log chance. A finished one leaves the batch."""
+    """Return each window's tokens, and their mean log chance. A finished one leaves the batch."""
     settings, device = model.network.generation_config, model.network.device
     rules = [
         transformers.SuppressTokensLogitsProcessor(settings.suppress_tokens or [], device),

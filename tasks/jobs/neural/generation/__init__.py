@@ -1,4 +1,4 @@
-"""Let a language model write: many sequences at once, each as it would come out alone."""
+"""Generate many sequences at once, each as it would come out alone."""
 
 from shardmill.tasks.jobs.neural.generation import scheduler, static_batching
 from shardmill.tasks.jobs.neural.generation.sampler import Sampler

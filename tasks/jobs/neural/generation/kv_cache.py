@@ -1,10 +1,10 @@
-"""Attention for sequences that come and go. Each keeps its keys and values in a slot of its own.
+"""The KV cache, and attention over it. Each running sequence has a row of its own.
 
-    slot 0  | p p p p p p t t t . . . |     p  prompt     t  written     .  not yet
-    slot 1  | p p p p t . . . . . . . |
-    slot 2  | (free)                  |     The slots in use are always the first ones.
+    row  0  | p p p p p p t t t . . . |     p  prompt     t  written     .  not yet
+    row  1  | p p p p t . . . . . . . |
+    row  2  | (free)                  |     The rows in use are always the first ones.
 
-Nothing is copied as a sequence grows, and no slot waits for another.
+Nothing is copied as a sequence grows, and no row waits for another.
 """
 
 from dataclasses import dataclass, field
@@ -24,7 +24,7 @@ class KVCache:
         self._layers: dict[int, tuple[Tensor, Tensor]] = {}
 
     def of_layer(self, layer: int, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
-        """Its keys and values, as [slot, head, position, number]."""
+        """Return a layer's keys and values, as [row, head, position, number]."""
         if layer not in self._layers:  # Zeros, since a mask would not hide a stray NaN.
             keys, values = (
                 like.new_zeros(self.count, like.shape[1], self._width, like.shape[3])
@@ -46,7 +46,7 @@ class KVCache:
 
 @dataclass
 class Prefill:
-    """A pass that reads prompts, padded on the right, into the slots from `first` on."""
+    """A forward pass that reads prompts, padded on the right, into the rows from `first` on."""
 
     kv_cache: KVCache
     first: int
@@ -65,7 +65,7 @@ class Prefill:
 
 @dataclass
 class Decode:
-    """A pass that takes one token for each slot in use."""
+    """A forward pass that takes one token for each row in use."""
 
     kv_cache: KVCache
     positions: Tensor
@@ -103,7 +103,7 @@ class Decode:
 def _attention(
     module: Any, *tensors: Tensor, kv_cache: Prefill | Decode, **options: Any
 ) -> tuple[Tensor, None]:
-    """transformers calls this in each layer, with the `slots` that the network was given."""
+    """Compute a layer's attention. transformers calls this with the pass's `kv_cache`."""
     query, key, value = tensors[:3]
     scale, reach = options.get("scaling"), options.get("sliding_window")
     found = kv_cache.attend(module.layer_idx, query, key, value, scale, reach)

@@ -10,7 +10,7 @@ from jinja2 import TemplateError
 
 from shardmill.broker.specs import Generate
 from shardmill.broker.specs.neural import PLACEHOLDER
-from shardmill.tasks.corpus.records import MISSING, Record, field_of
+from shardmill.tasks.api import MISSING, Record, field_of
 from shardmill.tasks.jobs.neural.text.reader import Reader
 
 Messages = list[dict[str, Any]]
@@ -79,7 +79,10 @@ class Prompter:
         self._spelled = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
 
     def tokens(self, content: str | Messages) -> list[int]:
-        """Unless `raw`, a special token that a record spells stays text: it cannot end its turn."""
+        """Return a prompt's tokens.
+
+        Unless `raw`, a special token that a record spells stays text.
+        """
         if self._is_chat:
             return self._chat(
                 [{"role": "user", "content": content}] if isinstance(content, str) else content
@@ -92,7 +95,7 @@ class Prompter:
         return self._reader.wrap(self._reader.tokens(content).ids.tolist()).ids
 
     def continues(self, content: str | Messages) -> bool:
-        """Whether a completion goes on from the prompt's last word, and starts no new turn."""
+        """Return whether a completion continues the prompt's last word, not a new turn."""
         return not self._is_chat if isinstance(content, str) else content[-1]["role"] == "assistant"
 
     def _chat(self, messages: Messages) -> list[int]:

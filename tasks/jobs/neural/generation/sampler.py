@@ -1,4 +1,4 @@
-"""A completion while it is written, and the rules that choose its tokens and end it."""
+"""Choose each sequence's next token, and tell when it has ended."""
 
 from collections.abc import Set
 
@@ -6,7 +6,7 @@ import torch
 from transformers import TopKLogitsWarper, TopPLogitsWarper
 
 from shardmill.broker.specs import Generate
-from shardmill.tasks.api.runner import Outcome
+from shardmill.tasks.api import Outcome
 from shardmill.tasks.jobs.neural.generation.sequence import Sequence
 from shardmill.tasks.jobs.neural.models.model import overflow
 from shardmill.tasks.jobs.neural.text.reader import Reader
@@ -16,7 +16,7 @@ _CONTEXT = 4  # Tokens. A token's text may depend on those before it, as for a l
 
 class Sampler:
     def __init__(self, spec: Generate, ends: Set[int], reader: Reader | None) -> None:
-        """Only stop texts and rows need the `reader`."""
+        """`ends` are the model's end tokens. Only stop texts and rows need the `reader`."""
         special = reader.special if reader else {}  # Such a token is in no text.
         self._ends = ends | {special[stop] for stop in spec.stop if stop in special}
         self._spec, self._reader = spec, reader
@@ -65,7 +65,10 @@ class Sampler:
         )
 
     def _has_stop(self, sequence: Sequence) -> bool:
-        """The last few tokens tell if it may have one. Only then is the whole text read."""
+        """Return whether a sequence holds a stop text.
+
+        Its last tokens are checked first, for speed.
+        """
         if not (stops := self._spec.stop):
             return False
         assert self._reader
@@ -87,7 +90,7 @@ class Sampler:
         )
 
     def _with_noise(self, sequences: list[Sequence], scores: torch.Tensor) -> torch.Tensor:
-        """The best score under Gumbel noise is a fair draw.
+        """Return the scores with Gumbel noise, under which the best score is a fair draw.
 
         A draw from summed probabilities would be cheaper. But rounding, which differs from batch to
         batch, shifts all those sums, and would change far more draws.

@@ -1,27 +1,28 @@
-"""Continuous batching: a finished sequence leaves its slot at once, and a waiting one takes it."""
+"""Continuous batching: a finished sequence leaves its row of the KV cache to a waiting one."""
 
 from collections import deque
 from collections.abc import Callable
 from functools import partial
 
-from shardmill.tasks.api.checkpoints import checkpoint
+from shardmill.tasks.api import checkpoint
 from shardmill.tasks.jobs.neural.generation.kv_cache import ATTENTION, Decode, KVCache, Prefill
 from shardmill.tasks.jobs.neural.generation.sampler import Sampler
 from shardmill.tasks.jobs.neural.generation.sequence import Sequence
+from shardmill.tasks.jobs.neural.models.internals import attention_of
 from shardmill.tasks.jobs.neural.models.memory import if_it_fits, too_large
 from shardmill.tasks.jobs.neural.models.model import Model
 
-#: Their attention is no more than what `slots` does. A test holds each to transformers' result.
+#: The architectures whose attention `kv_cache` covers. A test holds each to transformers' result.
 ARCHITECTURES = {
     "gemma", "gemma3_text", "gpt2", "gpt_neox", "granite", "llama", "mistral", "mixtral", "olmo2",
     "phi", "phi3", "qwen2", "qwen3", "qwen3_moe", "smollm3", "starcoder2",
 }  # fmt: skip
 
 _MOST_ROWS = {"cpu": 96, "mps": 128, "cuda": 512}
-#: Of the memory that the model leaves, for keys and values.
+#: The KV cache's share of the memory that the model leaves.
 _SHARE_OF_MEMORY = {"cpu": 0.15, "mps": 0.3, "cuda": 0.6}
-_NARROW = 512  # KVCache up to this width are not worth a new start to make them narrower.
-_ADMITTED_AT = 8  # Prefill are read when one in this many slots is free, so several go together.
+_NARROW = 512  # Rows up to this width are not worth a new start to make them narrower.
+_ADMITTED_AT = 8  # Prefill waits until one in this many rows is free, to batch several prompts.
 
 
 def can_run(model: Model) -> bool:
@@ -29,8 +30,11 @@ def can_run(model: Model) -> bool:
 
 
 def generate(model: Model, sequences: list[Sequence], sampler: Sampler) -> None:
-    """Sequences go longest first, in groups of like length, since all slots are equally wide."""
-    if model.config._attn_implementation != ATTENTION:
+    """Run the longest sequences first.
+
+    Rows of the KV cache have one width, so group similar lengths.
+    """
+    if attention_of(model.config) != ATTENTION:
         model.network.set_attn_implementation(ATTENTION)
 
     def report() -> None:
@@ -52,7 +56,10 @@ def generate(model: Model, sequences: list[Sequence], sampler: Sampler) -> None:
 
 
 def _next_group(waiting: list[Sequence], tokens: int, most: int) -> tuple[list[Sequence], int]:
-    """The longest sequences and their number of slots. With one slot, a sequence goes alone."""
+    """Return the longest sequences and their number of rows.
+
+    With one row, a sequence goes alone.
+    """
     width = waiting[0].longest
     group = [sequence for sequence in waiting if sequence.longest > width // 4 or width <= _NARROW]
     count = max(min(tokens // width, most, len(group)), 1)
@@ -65,7 +72,7 @@ def _run_group(
     unfinished = (sequence for sequence in group if not sequence.end)
     waiting = deque(sorted(unfinished, key=lambda sequence: -len(sequence.prompt)))
     kv_cache = KVCache(count, group[0].longest)
-    running: list[Sequence] = []  # By their slots.
+    running: list[Sequence] = []  # By their rows.
     while waiting or running:
         while waiting and count - len(running) >= max(count // _ADMITTED_AT, 1):
             running += _prefill(model, waiting, kv_cache, len(running))
@@ -103,7 +110,7 @@ def _decode(model: Model, sampler: Sampler, running: list[Sequence], kv_cache: K
 
 
 def _retire(model: Model, running: list[Sequence], kv_cache: KVCache) -> None:
-    """The sequences of the last slots move into those that have become free."""
+    """Drop the finished sequences, and move those of the last rows into the rows that are free."""
     for row, sequence in enumerate(running):
         if isinstance(
             sequence.end, Exception
@@ -121,7 +128,10 @@ def _retire(model: Model, running: list[Sequence], kv_cache: KVCache) -> None:
 
 
 def _tokens_that_fit(model: Model) -> int:
-    """From the device's size and not from what is free, so that a job's batches repeat."""
+    """Return the tokens that the KV cache may hold.
+
+    They follow from the device's size and not from what is free, so that a job's batches repeat.
+    """
     config, device = model.config, model.device
     heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
     numbers = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads

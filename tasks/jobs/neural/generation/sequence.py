@@ -12,7 +12,7 @@ class Sequence:
     #: The most tokens that it may get.
     max_new_tokens: int
     seed: int = 0
-    #: It goes on from its prompt's last word, so its text may start with a space.
+    #: Whether it continues its prompt's last word, so that its text may start with a space.
     continues: bool = False
     tokens: list[int] = field(default_factory=list)
     #: Why it is finished, once it is.

@@ -1,4 +1,4 @@
-"""Writing through transformers' own loop, for the architectures that `continuous` does not know."""
+"""Generate through transformers' own loop, for architectures that `scheduler` does not know."""
 
 from collections import abc
 from itertools import groupby
@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from transformers import LogitsProcessorList, StoppingCriteriaList
 
-from shardmill.tasks.api.checkpoints import checkpoint
+from shardmill.tasks.api import checkpoint
 from shardmill.tasks.jobs.neural.generation.sampler import Sampler
 from shardmill.tasks.jobs.neural.generation.sequence import Sequence
 from shardmill.tasks.jobs.neural.models.batches import in_batches
@@ -57,7 +57,7 @@ def generate(model: Model, sequences: list[Sequence], sampler: Sampler) -> None:
         return batch
 
     def cohort(sequence: Sequence) -> tuple[int, int]:
-        """All sequences of a batch go on to its end, and share how their positions are coded."""
+        """Return a key that is equal for sequences with one limit and one position coding."""
         near = model.last_near_position or sequence.longest
         return sequence.max_new_tokens, 0 if sequence.longest <= near else min(
             len(sequence.prompt), near + 1

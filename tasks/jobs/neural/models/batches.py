@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import TypeVar
 
-from shardmill.tasks.api.checkpoints import checkpoint
+from shardmill.tasks.api import checkpoint
 from shardmill.tasks.jobs.neural.models.memory import (
     if_it_fits,
     too_large,
@@ -22,7 +22,9 @@ def in_batches(
     *,
     may_pad: bool = True,
 ) -> list[Result | Exception]:
-    """The results, in the items' order. A batch has at most `tokens`, or else one item.
+    """Run work on batches of items, and return the results in the items' order.
+
+    A batch has at most `tokens`, or else one item.
 
     The longest go first, so a lack of memory shows at once.
     """

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from shardmill.broker.errors import Overloaded
+from shardmill.tasks.api import Overloaded
 
 Loaded = TypeVar("Loaded")
 

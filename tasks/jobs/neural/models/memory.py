@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
 
-from shardmill.tasks.api.device import current_device
+from shardmill.tasks.api import current_device
 from shardmill.tasks.jobs.neural.models.cache import ModelCache
 
 log = logging.getLogger(__name__)
@@ -24,7 +24,7 @@ _SIGNS_OF_NO_MEMORY = (
 
 
 def if_it_fits(work: Callable[[Item], Result], batch: Item) -> Result | None:
-    """None if memory runs out, although no other model takes any."""
+    """Return the work's result, or None if memory runs out even without any other model."""
 
     while True:
         try:
@@ -38,7 +38,7 @@ def if_it_fits(work: Callable[[Item], Result], batch: Item) -> Result | None:
 
 
 def is_out_of_memory(error: Exception) -> bool:
-    """Only CUDA's allocator has an error of its own."""
+    """Return whether an error means no memory. Only CUDA's allocator has a type for that."""
     return isinstance(error, MemoryError) or any(sign in str(error) for sign in _SIGNS_OF_NO_MEMORY)
 
 
@@ -52,7 +52,10 @@ def loaded_models() -> ModelCache[Any]:
 
 
 def free_memory() -> bool:
-    """After memory ran out. Return whether another model had to go."""
+    """Drop the models that are not in use, and empty torch's cache.
+
+    Return whether any had to go.
+    """
     import torch
 
     has_dropped = loaded_models().drop_unused()
@@ -62,7 +65,7 @@ def free_memory() -> bool:
 
 
 def leave_if_broken() -> None:
-    """After some errors CUDA fails for good. No record must take the blame: start anew."""
+    """End this process if CUDA has failed for good, so that no record takes the blame."""
     import torch
 
     try:

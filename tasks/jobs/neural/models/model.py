@@ -1,4 +1,4 @@
-"""A loaded transformer, and the two ways to run it on batches: to score, and to rewrite."""
+"""A loaded transformer, and the two ways to run it on batches: to score, and to decode."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,17 +10,22 @@ import torch
 import transformers
 from numpy.typing import NDArray
 
-from shardmill.broker.errors import JobFailed, UsageError
-from shardmill.broker.wording import gist_of
-from shardmill.tasks.api.checkpoints import checkpoint
-from shardmill.tasks.api.device import Device, current_device
+from shardmill.tasks.api import (
+    Device,
+    JobFailed,
+    UsageError,
+    checkpoint,
+    current_device,
+    gist_of,
+    raise_if_passing,
+)
 from shardmill.tasks.jobs.neural.models.batches import in_batches
 from shardmill.tasks.jobs.neural.models.heads import Head
+from shardmill.tasks.jobs.neural.models.internals import forget_attention
 from shardmill.tasks.jobs.neural.models.memory import if_it_fits, is_out_of_memory, loaded_models
 from shardmill.tasks.jobs.neural.models.resolve import ModelFiles
 from shardmill.tasks.jobs.neural.models.speedups import speed_up_small_batches
 from shardmill.tasks.jobs.neural.text.reader import Input, Reader
-from shardmill.tasks.storage.faults import raise_if_passing
 
 _NO_LIMIT = 10**8  # A tokenizer without a limit gives a huge one.
 _USUAL_LIMIT = 512
@@ -58,7 +63,7 @@ class Model:
 
     @cached_property
     def last_near_position(self) -> int | None:
-        """With LongRoPE, a whole batch's positions are coded anew once one lies past this."""
+        """With LongRoPE, the position past which a whole batch's positions are coded anew."""
         rope = getattr(self.config, "rope_parameters", None) or {}
         return (
             rope["original_max_position_embeddings"]
@@ -73,7 +78,7 @@ class Model:
         return min((n for n in limits if n and n < _NO_LIMIT), default=_USUAL_LIMIT)
 
     def scores(self, inputs: Sequence[Input]) -> list[NDArray[np.float32] | Exception]:
-        """Each input's logits. Those for its tokens may be followed by those of padding."""
+        """Return each input's logits. Those for its tokens may be followed by those of padding."""
 
         def work(batch: Sequence[Input]) -> list[NDArray[np.float32] | Exception]:
             output = self.network(**self.padded(batch))
@@ -89,7 +94,7 @@ class Model:
     def decode(
         self, inputs: Sequence[Input], longest: int, search: dict[str, Any]
     ) -> list[list[int] | Exception]:
-        """The tokens that it writes for each input: at most `longest`, after the one to start."""
+        """Return the start token and at most `longest` generated tokens for each input."""
 
         def watch(tokens: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
             checkpoint(0)
@@ -111,7 +116,7 @@ class Model:
 
     @cached_property
     def ends(self) -> set[int]:
-        """The tokens with which it ends a text."""
+        """The tokens with which the model ends a text."""
         named = self.network.generation_config.eos_token_id, self.reader.tokenizer.eos_token_id
         return {int(token) for each in named if each is not None for token in np.ravel(each)}
 
@@ -132,7 +137,7 @@ class Model:
 
     @cached_property
     def padding(self) -> int:
-        """A classifier made from a language model finds a text's end by this token."""
+        """The padding token. A classifier made from a language model finds a text's end by it."""
         config = self.config.get_text_config()
         if getattr(config, "pad_token_id", None) is None or config.pad_token_id < 0:
             config.pad_token_id = self.reader.tokenizer.eos_token_id or 0
@@ -173,7 +178,7 @@ def _read(head: Head, precision: str, files: ModelFiles) -> Model:
     device = current_device()
     try:
         config = transformers.AutoConfig.from_pretrained(files.folder, trust_remote_code=False)
-        config._attn_implementation = None  # A model's own choice could name code on the hub.
+        forget_attention(config)
         network, report = getattr(transformers, head.auto_class).from_pretrained(
             files.folder,
             config=config,

@@ -1,4 +1,4 @@
-"""Find a transformer's files, on the hub or in a folder. This needs neither it nor torch."""
+"""Find a transformer's files, on the hub or in a folder, without importing torch."""
 
 import json
 from dataclasses import dataclass
@@ -10,12 +10,7 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
-from shardmill.broker.errors import UsageError
-from shardmill.tasks.api import hub
-from shardmill.tasks.api.job_type import Notify
-from shardmill.tasks.storage.confinement import confine_folder
-from shardmill.tasks.storage.digests import digest_of
-from shardmill.tasks.storage.faults import raise_if_passing
+from shardmill.tasks.api import Notify, UsageError, confine_folder, digest_of, hub, raise_if_passing
 
 _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.spm", "*.jinja"]
 _WEIGHTS = ["model.safetensors", "model-*.safetensors", "model.safetensors-*"]
@@ -35,7 +30,7 @@ class ModelFiles:
         return self.read("config.json")
 
     def read(self, name: str) -> dict[str, Any]:
-        """One of its JSON files, or nothing."""
+        """Return one of the model's JSON files, or an empty dict if it lacks that file."""
         try:
             return dict(json.loads((self.folder / name).read_bytes()))
         except FileNotFoundError:
@@ -45,11 +40,14 @@ class ModelFiles:
 
     @property
     def digest(self) -> str:
-        """A folder has no revision, so its contents stand for one."""
+        """The model's commit, or for a folder a hash of its files."""
         return self.revision or digest_of(self._matching(_SMALL_FILES + _WEIGHTS))
 
     def size(self, precision: str) -> int:
-        """Its weights' bytes in memory. An index tells them before the weights are fetched."""
+        """Return the weights' bytes in memory.
+
+        An index tells them before the weights are fetched.
+        """
         if stored := self.read(_INDEX).get("metadata", {}).get("total_size"):
             stored_as = self.config.get("dtype") or self.config.get("torch_dtype") or "float32"
             return int(stored // _BYTES_OF.get(stored_as, 4) * _BYTES_OF[precision])
@@ -71,7 +69,7 @@ class ModelFiles:
 
 
 def find_model(name: str, revision: str | None) -> ModelFiles:
-    """Of a hub model, this fetches all but the weights."""
+    """Find a model in a folder or on the hub. Of a hub model, fetch all but the weights."""
     if "://" in name:
         raise UsageError(f"{name} is a URL. Copy the model to a folder that the workers see.")
     if name.startswith("/"):

@@ -1,4 +1,4 @@
-"""A way to the same product in less time, on x86 CPUs."""
+"""Multiply a few rows by large weights faster, on x86 CPUs."""
 
 import torch
 
@@ -16,7 +16,9 @@ class _Linear(torch.nn.Linear):
 
 
 def speed_up_small_batches(network: torch.nn.Module) -> None:
-    for layer in network.modules() if torch.backends.mkl.is_available() else ():  # type: ignore[no-untyped-call]
+    if not torch.backends.mkl.is_available():  # type: ignore[no-untyped-call]
+        return
+    for layer in network.modules():
         if (
             type(layer) is torch.nn.Linear
             and layer.weight.is_cpu

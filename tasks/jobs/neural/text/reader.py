@@ -14,7 +14,7 @@ from tokenizers import Tokenizer
 from tokenizers.models import WordPiece
 
 from shardmill.tasks.jobs.neural.text.truecasing import Truecaser
-from shardmill.tasks.jobs.neural.text.wordpiece import Respeller, split_words_at_symbols
+from shardmill.tasks.jobs.neural.text.wordpiece import EMOJI_BASE, Respeller, split_words_at_symbols
 
 #: A tokenizer takes some hundred bytes for a token, so a long text goes through it in pieces.
 _PIECE = re.compile(r".{1,50000}(?:\Z|(?<=\S)(?= \S))|.{1,50000}", re.DOTALL)
@@ -25,10 +25,10 @@ UNKNOWN = "\ufffd"
 
 
 class Input(NamedTuple):
-    """What a network is given."""
+    """The token ids, and their types, that a network is given for one text or a pair."""
 
     ids: list[int]
-    #: For a network that tells a pair's two texts apart in this way.
+    #: Which text of a pair each token is from, for a network that takes that.
     types: list[int] = []  # noqa: RUF012
     #: Where the text's own tokens start, or a pair's second text's.
     start: int = 0
@@ -52,7 +52,7 @@ class Tokens:
 
     @cached_property
     def word_starts(self) -> NDArray[np.bool_]:
-        """For each token whether it starts a word, and True for the end."""
+        """For each token, whether it starts a word. One more True stands for the text's end."""
         starts = np.ones(len(self) + 1, np.bool_)
         is_apart = self.starts[1:] >= self.ends[:-1]  # Several tokens may share a character.
         starts[1:-1] = is_apart & (self.words[1:] != self.words[:-1])
@@ -64,7 +64,7 @@ class Tokens:
         return starts
 
     def span(self, first: int, last: int) -> tuple[int, int]:
-        """The characters of these tokens, with their accents and without the spaces around them."""
+        """Return where these tokens start and end, with accents and without outer spaces."""
         start, end = int(self.starts[first]), int(self.ends[last])
         while end < len(self.text) and _is_mark(self.text[end]):
             end += 1
@@ -78,17 +78,17 @@ class Reader:
         self.tokenizer = tokenizer
 
     def check(self) -> None:
-        """Without its files, transformers makes a tokenizer that knows only the special tokens."""
+        """Refuse the empty tokenizer that transformers makes when its files are missing."""
         if len(self.tokenizer) <= len(self.tokenizer.all_special_ids) + 1:
             raise ValueError("its tokenizer's files are missing")
 
     def tokens(self, text: str) -> Tokens:
-        """A special token that the text spells, such as [SEP], stays text."""
+        """Tokenize a text. A special token that it spells, such as [SEP], stays text."""
         columns = [np.zeros((4, 0), np.int32), *self._columns(text)]
         return Tokens(text, *np.concatenate(columns, axis=1))
 
     def text_of(self, ids: Sequence[int]) -> str:
-        """Without special tokens, but with `UNKNOWN` for what the model cannot spell."""
+        """Decode ids without special tokens. What the model cannot spell becomes `UNKNOWN`."""
         kept = [token for token in ids if token not in self._special_ids or token == self.unknown]
         text = str(self.tokenizer.decode(kept, clean_up_tokenization_spaces=False))
         return text.replace(self.tokenizer.unk_token, UNKNOWN) if self.unknown in kept else text
@@ -100,7 +100,10 @@ class Reader:
 
     @cached_property
     def unknown(self) -> int | None:
-        """The token for what it cannot spell. A byte-level tokenizer only names another one so."""
+        """The token for what the model cannot spell.
+
+        A byte-level tokenizer has none, whatever it names.
+        """
         token: int | None = self.tokenizer.unk_token_id
         others = (
             self.tokenizer.eos_token_id,
@@ -114,7 +117,7 @@ class Reader:
         return Truecaser(self.tokenizer)
 
     def wrap(self, *texts: list[int]) -> Input:
-        """One text or a pair, with the special tokens that the model expects around them."""
+        """Return one text or a pair, with the special tokens that the model expects around them."""
         ids: list[int] = []
         types: list[int] = []
         remaining, start = iter(texts), 0
@@ -125,7 +128,7 @@ class Reader:
         return Input(ids, types if any(types) else [], start)
 
     def room(self, window: int, *before: list[int]) -> int:
-        """How many tokens of a text fit into a window, after the first text of a pair if given."""
+        """Return how many tokens fit into a window, after the first text of a pair if given."""
         return window - len(self.wrap(*before, []).ids)
 
     @cached_property
@@ -141,7 +144,7 @@ class Reader:
         return self._layout("a", "b")
 
     def _layout(self, *texts: str) -> list[tuple[int | None, int]]:
-        """The special tokens, and None for each text, with their types."""
+        """The form of an input: its special tokens, and None for each text, each with its type."""
         sample = self.tokenizer(*texts, return_special_tokens_mask=True)
         types = sample.get("token_type_ids") or [0] * len(sample.input_ids)
         owners = sample.sequence_ids() if self.tokenizer.is_fast else None
@@ -197,6 +200,8 @@ def _parts_words(text: str, at: int) -> bool:
 
 
 def _is_between_cased_letters(text: str, at: int) -> bool:
+    if EMOJI_BASE.match(text, at):  # The "i" of the information emoji counts as a letter.
+        return False
     pair = text[at - 1 : at + 1]
     return len(pair) == 2 and all(unicodedata.category(each) in ("Ll", "Lu") for each in pair)
 

@@ -5,12 +5,14 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.tasks.api.sentences import sentences_of
+from shardmill.tasks.api import sentences_of
 from shardmill.tasks.jobs.neural.text.reader import Tokens
 
 
 def windows_of(tokens: Tokens, size: int, overlap: int = 0) -> list[range]:
-    """Windows of at most `size` tokens. They end between sentences if they can, or else words.
+    """Return windows of at most `size` tokens.
+
+    They end between sentences if they can, or else words.
 
     Without overlap they are of about equal size. With it, each run of that many tokens lies whole
     in one of them.

@@ -12,7 +12,7 @@ class TooLarge(Exception):
 
 
 class TableLines:
-    """The file's lines. All but the first of a row's can be put back, if the row is broken."""
+    """A table's lines. If a row is broken, all of its lines but the first can be put back."""
 
     def __init__(self, source: Source) -> None:
         self._source, self._unread = source, lines_of(source.text())
@@ -42,7 +42,7 @@ class TableLines:
         return line
 
     def peek(self) -> list[str]:
-        """The next lines, about a megabyte of them, which stay to be read."""
+        """Return the next lines, about a megabyte of them, which stay to be read."""
         size = sum(len(line or "") + 64 for line in self._put_back)
         while size < 1 << 20 and (line := next(self._unread, "")) != "":
             self._put_back.append(line)

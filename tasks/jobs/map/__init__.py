@@ -1,0 +1,1 @@
+"""map: run a user's own function on each record."""

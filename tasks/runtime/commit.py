@@ -1,0 +1,32 @@
+"""Run a unit and commit it: first its files, and then the receipt that proves it done."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from shardmill.broker.folder_names import work_file
+from shardmill.tasks.api.checkpoints import listening
+from shardmill.tasks.api.unit import Unit
+from shardmill.tasks.output.manifest import Facts, Receipt
+
+
+def run_and_commit(unit: Unit[Any], step: Callable[[Unit[Any]], Facts]) -> Receipt:
+    plan, shard, started = unit.plan, unit.shard, time.monotonic()
+    with unit.files, listening(unit.progress.advance_in_batch):
+        facts = step(unit)
+        if unit.stage == plan.stages[-1].name and plan.replaces:
+            unit.folder.remove(name for name in plan.replaces if name not in unit.files.results)
+    receipt = Receipt(
+        done=unit.progress.done,
+        seconds=time.monotonic() - started,
+        records=shard.account,
+        first_failure=shard.first_failure,
+        lines=shard.lines,
+        files=unit.files.results,
+        facts=facts,
+        warnings=[*shard.warnings, *unit.warnings],
+        mended=shard.mended,
+        first_mended=shard.first_mended,
+    )
+    unit.folder.store(work_file(unit.stage, unit.number, "done"), receipt)
+    return receipt

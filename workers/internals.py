@@ -1,0 +1,21 @@
+"""The private names of kombu that a worker uses. Each has a test that fails when it moves."""
+
+from typing import Any
+
+from kombu.transport.redis import Channel
+from redis import ConnectionError as RedisConnectionError
+
+
+def survive_broker_restarts() -> None:
+    """Make kombu reconnect quietly. It would crash a busy worker with an AttributeError."""
+    channel: Any = Channel
+    connection_parameters = channel._connparams
+
+    def checked(self: Any, asynchronous: bool = False) -> Any:
+        if self.connection is None or self.connection.client is None:
+            raise RedisConnectionError("The connection to the broker is closed.")
+        return connection_parameters(self, asynchronous)
+
+    channel._connparams = checked
+    # Else it dumps its messages into a file whenever it cannot put them back. The ledger resends.
+    channel.do_restore = False
