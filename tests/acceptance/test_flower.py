@@ -37,7 +37,7 @@ def job(mill, tmp_path, out):
 
 
 def metric(url, name):
-    return int(
+    return float(
         re.search(
             f'shardmill_{name}{{queue="annotate"}} (.*)', fetch(f"{url}/metrics", password=LOGIN)[1]
         )[1]

@@ -73,7 +73,8 @@ def test_each_gpus_process_is_pinned_to_it(broker):
     program = """
 from shardmill.broker.address import Address
 from shardmill.workers.devices import Gpu, assign
-from shardmill.workers.supervisor import Supervisor, pools_for
+from shardmill.workers.supervisor import Supervisor
+from shardmill.workers.pools import pools_for
 devices = assign([Gpu("cuda", "made up", 1 << 30, True)] * 2, "cuda", None)
 Supervisor(Address.resolve(), pools_for(["qa"], None, devices)).run()
 """

@@ -1,5 +1,7 @@
 """Installed outside the checkout, with nothing but what the package declares."""
 
+import json
+import os
 import shutil
 import subprocess
 import sys
@@ -7,47 +9,108 @@ from pathlib import Path
 
 import pytest
 
-from harness.corpora import contents
+from harness.corpora import contents, rows
+from harness.processes import started
 
 ROOT = Path(__file__).parents[2]
+SUBTITLES = """1
+00:00:01,000 --> 00:00:02,000
+Good evening.
+Come in.
+
+2
+No times.
+
+3
+00:00:03,000 --> 00:00:04,000
+Thanks.
+"""
+CLIENT = """
+from shardmill.client import Client
+from shardmill_readability import Readability
+
+with Client() as mill:
+    job = mill.submit(Readability(format="parquet"), "film.srt", output="cluster")
+    words = [row.words for row in job.results()]
+    [row] = mill.run(Readability(long_word=2), ["Come in."])
+print(type(row).__name__, row.lix, words)
+"""
+
+pytestmark = pytest.mark.timeout(900)
 
 
 def run(*command, **options):
     return subprocess.run(command, capture_output=True, text=True, **options)
 
 
-@pytest.mark.timeout(900)
-def test_from_a_wheel_and_from_a_git_url(tmp_path, corpus):
-    source, venv = tmp_path / "source", tmp_path / "venv"
-    left_out = shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__")
-    shutil.copytree(ROOT, source, ignore=left_out)
-    git = ["git", "-c", "user.name=tests", "-c", "user.email=tests@localhost", "-C", source]
-    for step in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Snapshot"]):
-        run(*git, *step, check=True)
-    run(sys.executable, "-m", "venv", venv, check=True)
+class Environment:
+    """A fresh virtual environment, with a copy of the checkout and the wheel that it gives."""
 
-    def pip(*arguments):
-        result = run(venv / "bin/pip", *arguments, cwd=tmp_path)
+    def __init__(self, folder):
+        self.folder, self.source, self.bin = folder, folder / "source", folder / "venv/bin"
+        left_out = shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__")
+        shutil.copytree(ROOT, self.source, ignore=left_out)
+        git = ["git", "-c", "user.name=tests", "-c", "user.email=tests@localhost"]
+        for step in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Snapshot"]):
+            run(*git, "-C", self.source, *step, check=True)
+        run(sys.executable, "-m", "venv", self.bin.parent, check=True)
+        self.pip("wheel", "--no-deps", self.source)
+        [self.wheel] = folder.glob("*.whl")
+
+    def run(self, program, *arguments, **options):
+        return run(self.bin / program, *arguments, cwd=self.folder, **options)
+
+    def pip(self, *arguments):
+        result = self.run("pip", *arguments)
         assert result.returncode == 0, result.stderr
 
-    def train(out):
-        return run(venv / "bin/shardmill", "train-bpe", corpus, "-o", out, cwd=tmp_path)
+    def install(self, *packages):
+        """There are no constraints: users get the newest versions that we allow."""
+        self.pip("install", "--no-compile", *packages)
 
-    quick = ["--no-compile"]  # No constraints: users get the newest versions that we allow.
-    pip("wheel", "--no-deps", source)
-    [wheel] = tmp_path.glob("*.whl")
-    pip("install", *quick, wheel)
-    assert 'pip install "shardmill[bpe]"' in train("base").stderr
 
-    pip("install", *quick, f"{wheel}[bpe]")
-    assert train("wheel").returncode == 0
-    encoded = run(venv / "bin/shardmill", "encode", "--tokenizer=wheel", "--text=a", cwd=tmp_path)
+@pytest.fixture(scope="module")
+def fresh(tmp_path_factory):
+    """The tests below go in order, and each installs more."""
+    fresh = Environment(tmp_path_factory.mktemp("install"))
+    fresh.install(fresh.wheel, fresh.source / "examples/plugin")
+    return fresh
+
+
+def test_the_base_install_knows_a_plugins_job_and_names_a_missing_extra(fresh, corpus):
+    assert "readability" in fresh.run("shardmill", "--help").stdout
+    assert "--long-word N" in fresh.run("shardmill", "readability", "--help").stdout
+    assert "No module named 'numpy'" in fresh.run("python", "-c", "import numpy").stderr
+    refused = fresh.run("shardmill", "train-bpe", corpus, "-o", "base")
+    assert 'pip install "shardmill[bpe]"' in refused.stderr
+
+
+def test_the_plugin_works_from_the_command_the_client_and_a_cluster(fresh, broker):
+    fresh.install(f"{fresh.wheel}[worker]")
+    (fresh.folder / "film.srt").write_text(SUBTITLES)
+    local = fresh.run("shardmill", "readability", "film.srt", "-o", "local", "--keep", "start")
+    assert (local.returncode, "3 read, 2 succeeded, 1 failed" in local.stderr) == (3, True)
+    first, last = rows(fresh.folder / "local/part-00000000.jsonl")
+    assert (first["start"], first["words"], first["lix"]) == ("00:00:01,000", 4, 2 + 100 / 4)
+    assert last["id"].endswith("film.srt:9")
+    manifest = json.loads((fresh.folder / "local/manifest.json").read_bytes())
+    assert manifest["versions"]["shardmill-readability"] == "1.0.0"
+
+    with started("worker", program=fresh.bin / "shardmill", env=broker.env):
+        called = fresh.run("python", "-c", CLIENT, env=os.environ | broker.env)
+    assert called.stdout == "ReadabilityRow 102.0 [4, 1]\n", called.stderr
+
+
+def test_from_a_wheel_and_from_a_git_url(fresh, corpus):
+    fresh.install(f"{fresh.wheel}[bpe]")
+    assert fresh.run("shardmill", "train-bpe", corpus, "-o", "wheel").returncode == 0
+    encoded = fresh.run("shardmill", "encode", "--tokenizer=wheel", "--text=a")
     assert encoded.stdout == '{"id":"-:1","ids":[65]}\n', encoded.stderr
 
-    [package] = venv.glob("lib/*/site-packages/shardmill")
+    [package] = fresh.folder.glob("venv/lib/*/site-packages/shardmill")
     of_the_wheel = contents(package)
-    pip("uninstall", "-y", "shardmill")
-    pip("install", *quick, f"shardmill[bpe] @ git+file://localhost{source}")
+    fresh.pip("uninstall", "-y", "shardmill")
+    fresh.install(f"shardmill[bpe] @ git+file://localhost{fresh.source}")
     assert contents(package) == {
         name: content for name, content in of_the_wheel.items() if "__pycache__" not in name
     }

@@ -64,9 +64,13 @@ def write(path, records):
     return path
 
 
-def read(path, data=None, find_cut=None, **options):
+def read(path, data=None, own_reader=None, **options):
     if data is not None:
         path.write_bytes(data)
-    corpus = Corpus(list_files([str(path)], None, TrainBpe()).files, TrainBpe(**options), find_cut)
+    corpus = Corpus(
+        list_files([str(path)], None, TrainBpe()).files,
+        TrainBpe(**options),
+        lambda file: own_reader,
+    )
     with corpus.open(0) as source:
         return list(corpus.items(0, corpus.frames(source)))

@@ -1,5 +1,7 @@
 """The smallest real models, and a way to run a job's function in the test's own process."""
 
+from string import ascii_letters
+
 from shardmill.tasks.api.registry import record_job_type_of
 from shardmill.tasks.corpus.records import Record
 from shardmill.tasks.jobs.neural.models.resolve import find_model
@@ -37,7 +39,10 @@ def tiny_classifier(folder):
     sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1}
     config = transformers.BertConfig(vocab_size=28996, intermediate_size=16, **sizes)
     transformers.BertForSequenceClassification(config).save_pretrained(folder)
-    transformers.AutoTokenizer.from_pretrained("dslim/bert-base-NER").save_pretrained(folder)
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *ascii_letters]
+    tokens += [f"##{letter}" for letter in ascii_letters]
+    vocabulary = {token: number for number, token in enumerate(tokens)}
+    transformers.BertTokenizer(vocabulary, do_lower_case=False).save_pretrained(folder)
     return folder
 
 

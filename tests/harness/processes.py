@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -27,6 +28,8 @@ def shardmill(*arguments, env=None, **options):
 def started(*arguments, program=COMMAND, env=None, **options):
     """A process that is killed, with all that it started, when the block ends."""
     command = [program, *map(str, arguments)]
+    # A script's background jobs ignore SIGINT, and their children would inherit that.
+    options.setdefault("preexec_fn", lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
     with psutil.Popen(command, env={**os.environ, **(env or {})}, text=True, **options) as process:
         try:
             yield process

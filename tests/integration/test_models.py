@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 import threading
 import zipfile
 from functools import partial
@@ -138,3 +140,22 @@ def test_a_package_that_a_model_needs_is_named(mill, blank):
     (blank / "meta.json").write_text(json.dumps(meta | {"requirements": requirements}))
     with pytest.raises(UsageError, match="pip install 'made-up-segmenter>=1'"):
         mill.run(Tag(model=blank, fields="tokens"), ["a"])
+
+
+def test_a_worker_that_imports_a_custom_component_loads_its_model(broker, tmp_path):
+    (tmp_path / "components.py").write_text(
+        "from spacy.language import Language\n"
+        "@Language.component('join')\n"
+        "def join(doc):\n"
+        "    with doc.retokenize() as tokens:\n"
+        "        tokens.merge(doc[:])\n"
+        "    return doc\n"
+    )
+    save = "import components, spacy; n = spacy.blank('en'); n.add_pipe('join'); n.to_disk('model')"
+    subprocess.run([sys.executable, "-c", save], cwd=tmp_path, check=True)
+    spec, records = Tag(model=tmp_path / "model", fields="tokens"), [{"text": "New York"}]
+    arguments = "--queues", "annotate", "--concurrency", 1, "--import", "components"
+    with broker.worker(*arguments, cwd=tmp_path), Client(broker.address.url) as mill:
+        [in_bulk] = mill.submit(spec, records, output=tmp_path / "out").results()
+        [inline] = mill.run(spec, records)
+    assert in_bulk.tokens[0].text == inline.tokens[0].text == "New York"

@@ -13,6 +13,7 @@ from shardmill.client import Transcribe
 from shardmill.tasks.corpus.listing import list_files
 from shardmill.tasks.jobs.neural.audio import decoding
 from shardmill.tasks.jobs.neural.audio.recording import Recording
+from shardmill.tasks.jobs.neural.audio.segments import segments_of
 from shardmill.tasks.storage.faults import StorageError
 
 FORMATS = {
@@ -98,3 +99,23 @@ def test_a_read_that_fails_is_not_the_end_of_the_sound(tmp_path, monkeypatch, na
     monkeypatch.setattr(LocalFileSystem, "open", lambda *_, **__: Failing(path.read_bytes()))
     with pytest.raises(StorageError, match="Input/output"):
         list(decoding.decode(file))
+
+
+@pytest.mark.parametrize(
+    ("tokens", "seconds", "is_last", "kept", "goes_on_at"),
+    [
+        ([0, "a", 10, 12, "b"], 30, False, [(0, 10)], 10),
+        ([0, "a", 10, 12, "b", 30], 30, False, [(0, 10)], 10),
+        ([0, "a"], 30, False, [(0, 30)], 30),
+        ([], 30, False, [], 25),
+        ([0, "a", 0.8, 0.8, "b", 29.5], 30, False, [(0, 0.8), (0.8, 29.5)], 29.5),
+        ([0, "a", 5], 8, True, [(0, 5)], 8),
+        ([0, "a", 5, 5], 20, True, [(0, 5)], 5),
+        ([0, "a", 9], 8, True, [(0, 8)], 8),
+    ],
+)
+def test_speech_that_a_window_cuts_is_heard_again(tokens, seconds, is_last, kept, goes_on_at):
+    ids = [1 if isinstance(token, str) else 100 + int(50 * token) for token in tokens]
+    segments, done = segments_of(ids, 100, seconds * 16_000, is_last)
+    assert [(s.start / 16_000, s.end / 16_000) for s in segments] == kept
+    assert done == goes_on_at * 16_000

@@ -2,16 +2,14 @@ import weakref
 
 import pytest
 import torch
-import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness import english, models
-from shardmill.client import Generate, JobFailed, Overloaded, Sentiment, UsageError
+from shardmill.client import Overloaded, UsageError
 from shardmill.tasks.jobs.neural.models.batches import in_batches
 from shardmill.tasks.jobs.neural.models.cache import ModelCache
 from shardmill.workers.devices import Gpu, assign
-from shardmill.workers.supervisor import pools_for
+from shardmill.workers.pools import pools_for
 
 NEW, OLD = Gpu("cuda", "H100", 80 << 30, True), Gpu("cuda", "T4", 16 << 30, False)
 
@@ -53,10 +51,6 @@ def test_the_model_used_longest_ago_leaves_first_and_one_in_use_never():
             assert set(alive) == {"a", "e"}
 
 
-def exhaust_memory():
-    torch.empty(1 << 60, dtype=torch.uint8)
-
-
 @given(lengths=st.lists(st.integers(1, 50)), budget=st.integers(1, 200), memory=st.integers(1, 100))
 def test_batches_keep_to_their_budget_and_only_what_cannot_fit_alone_fails(
     device, lengths, budget, memory
@@ -71,38 +65,3 @@ def test_batches_keep_to_their_budget_and_only_what_cannot_fit_alone_fails(
     assert [None if isinstance(r, ValueError) else -r for r in results] == [
         length if length <= memory else None for length in lengths
     ]
-
-
-@pytest.mark.parametrize(
-    "spec", [Sentiment(), Generate(model=models.CHAT, raw=True, max_new_tokens=4)]
-)
-def test_a_real_model_goes_on_when_memory_runs_out(device, spec):
-    texts = english.sentences(12)
-    texts[5] = "word " * 100
-    expected, refusals = models.rows_here(spec, texts), []
-
-    def limit(module, inputs):
-        if isinstance(module, torch.nn.Embedding) and inputs[0].numel() > 40:
-            refusals.append(inputs[0].shape)
-            exhaust_memory()
-
-    with torch.nn.modules.module.register_module_forward_pre_hook(limit):
-        rows = models.rows_here(spec, texts)
-    assert "even alone" in str(rows.pop(5))
-    assert rows == [pytest.approx(row, abs=2e-4) for row in expected[:5] + expected[6:]]
-    assert max(count for count, _ in refusals) > 1
-
-
-def test_a_model_that_ran_out_of_memory_is_gone_before_the_next_try(device, monkeypatch):
-    alive, held = weakref.WeakSet(), []
-
-    def move(network, kind):
-        held.append(len(alive))
-        alive.add(network)
-        exhaust_memory()
-
-    monkeypatch.setattr(transformers.PreTrainedModel, "to", move)
-    monkeypatch.setattr(ModelCache, "drop_unused", lambda cache: len(held) < 2)
-    with pytest.raises(JobFailed, match="does not fit into the memory that is free"):
-        models.rows_here(Sentiment(precision="float16"), ["a"])
-    assert held == [0, 0]

@@ -1,6 +1,7 @@
 import io
 import tracemalloc
 from collections import Counter
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -13,10 +14,10 @@ from harness.corpora import line
 from harness.formats import COMPRESSORS, WRITERS, as_csv, as_jsonl, as_parquet, read, write
 from shardmill.client import TrainBpe
 from shardmill.tasks.corpus import records
-from shardmill.tasks.corpus.formats import jsonl, text
+from shardmill.tasks.corpus.formats import jsonl
 from shardmill.tasks.corpus.records import BadFile, Failure, MisreadFile, Record
 from shardmill.tasks.corpus.source import Source
-from shardmill.tasks.jobs.bpe import plain
+from shardmill.tasks.jobs.bpe import large_texts, plain
 from shardmill.tasks.jobs.bpe.patterns import cut_finder
 
 TEXTS = ["plain", 'a "b", c; d\te', "two\nlines\n\nmore", "x\u2028y\x85z", "007", "NA", "", "é中😀"]
@@ -252,9 +253,10 @@ def test_cutting_an_overlarge_text_changes_no_pretoken(folder, pretokenizer, par
     spec, whole = TrainBpe(pretokenizer=pretokenizer, special_tokens=["<a b>"]), "".join(parts)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(records, "MAX_RECORD_SIZE", 120)
-        patch.setattr(text, "PIECE", 24)
+        patch.setattr(large_texts, "PIECE", 24)
+        find_cut = cut_finder(pretokenizer, spec.special_tokens)
         pieces = read(
-            folder / "a.txt", whole.encode(), cut_finder(pretokenizer, spec.special_tokens)
+            folder / "a.txt", whole.encode(), partial(large_texts.frames, find_cut=find_cut)
         )
     assume(not any(isinstance(piece, Failure) for piece in pieces))
     words = [word for piece in pieces for word in plain.pretokenize(piece.text, spec)]

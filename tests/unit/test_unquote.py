@@ -3,7 +3,7 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shardmill.tasks.corpus.parsing import record_of
+from shardmill.tasks.corpus.parsing import Wanted, record_of
 from shardmill.tasks.corpus.records import Origin
 from shardmill.tasks.jobs.bpe.kernels.unquote import texts_in
 
@@ -35,7 +35,7 @@ def text_in(line, name):
 
 
 def parsed(line):
-    record = record_of(0, (1, line), ["text"], False, Origin())
+    record = record_of(0, Wanted(["text"]), Origin(), (1, line))
     return record.text.encode() if hasattr(record, "text") else None
 
 

@@ -8,7 +8,6 @@ from tokenizers.models import WordPiece
 from transformers import AutoTokenizer
 
 from harness import corpora, english, models
-from shardmill.tasks.jobs.neural.audio.segments import segments_of
 from shardmill.tasks.jobs.neural.ner import joined, spans_of, tag_of
 from shardmill.tasks.jobs.neural.text.reader import Reader
 from shardmill.tasks.jobs.neural.text.windows import windows_of
@@ -98,23 +97,3 @@ def test_windows_hand_over_outside_an_entity():
         2,
         0,
     ]
-
-
-@pytest.mark.parametrize(
-    ("tokens", "seconds", "is_last", "kept", "goes_on_at"),
-    [
-        ([0, "a", 10, 12, "b"], 30, False, [(0, 10)], 10),
-        ([0, "a", 10, 12, "b", 30], 30, False, [(0, 10)], 10),
-        ([0, "a"], 30, False, [(0, 30)], 30),
-        ([], 30, False, [], 25),
-        ([0, "a", 0.8, 0.8, "b", 29.5], 30, False, [(0, 0.8), (0.8, 29.5)], 29.5),
-        ([0, "a", 5], 8, True, [(0, 5)], 8),
-        ([0, "a", 5, 5], 20, True, [(0, 5)], 5),
-        ([0, "a", 9], 8, True, [(0, 8)], 8),
-    ],
-)
-def test_speech_that_a_window_cuts_is_heard_again(tokens, seconds, is_last, kept, goes_on_at):
-    ids = [1 if isinstance(token, str) else 100 + int(50 * token) for token in tokens]
-    segments, done = segments_of(ids, 100, seconds * 16_000, is_last)
-    assert [(s.start / 16_000, s.end / 16_000) for s in segments] == kept
-    assert done == goes_on_at * 16_000
