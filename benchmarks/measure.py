@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -74,14 +74,21 @@ def family_peaks(command: Command) -> tuple[int, int]:
     return together, largest
 
 
-def side_by_side(contenders: dict[str, Contender], *, with_memory: bool = True) -> None:
+def side_by_side(
+    contenders: dict[str, Contender],
+    *,
+    with_memory: bool = True,
+    before_each: Callable[[], None] = lambda: None,
+) -> None:
     """Run them in turns, and print a table in which the first is the yardstick."""
     for contender in contenders.values():
         if contender.is_family:
+            before_each()
             contender.peak_bytes, _ = family_peaks(contender.command)
     for turn in range(max(contender.runs for contender in contenders.values())):
         for name, contender in contenders.items():
             if turn < contender.runs:
+                before_each()
                 seconds, peak_bytes = run_once(contender.command)
                 contender.seconds.append(seconds)
                 print(f"{name}: {seconds:.1f} s", file=sys.stderr, flush=True)

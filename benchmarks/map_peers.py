@@ -1,0 +1,49 @@
+"""Run the benchmark's function in a peer: map_peers.py PEER WORKERS CORPUS OUT."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from functools import partial
+from multiprocessing import Pool
+from pathlib import Path
+from typing import Any
+
+import orjson
+from map_function import clean
+
+
+def with_datatrove(workers: int, corpus: Path, out: Path) -> None:
+    from datatrove.executor import LocalPipelineExecutor
+    from datatrove.pipeline.readers import JsonlReader
+    from datatrove.pipeline.writers import JsonlWriter
+
+    def step(documents: Iterable[Any], rank: int = 0, world_size: int = 1) -> Iterator[Any]:
+        for document in documents:
+            if row := clean({"text": document.text}):
+                document.text, document.metadata["characters"] = row["text"], row["characters"]
+                yield document
+
+    reader = JsonlReader(str(corpus), add_file_path=False)
+    pipeline = [reader, step, JsonlWriter(str(out), compression=None)]
+    logs = str(out / "logs")
+    LocalPipelineExecutor(pipeline, tasks=workers, workers=workers, logging_dir=logs).run()
+
+
+def with_orjson(workers: int, corpus: Path, out: Path) -> None:
+    """A bare loop, which checks nothing and cannot resume: the ceiling."""
+    out.mkdir()
+    with Pool(workers) as pool:
+        pool.map(partial(_one_file, out), sorted(corpus.iterdir()), chunksize=1)
+
+
+def _one_file(out: Path, path: Path) -> None:
+    with path.open("rb") as lines, (out / path.name).open("wb") as file:
+        for line in lines:
+            if row := clean(orjson.loads(line)):
+                file.write(orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE))
+
+
+if __name__ == "__main__":
+    peer, workers, corpus, out = sys.argv[1:]
+    {"datatrove": with_datatrove, "orjson": with_orjson}[peer](
+        int(workers), Path(corpus), Path(out)
+    )
