@@ -10,7 +10,7 @@ from shardmill.broker.queues import CONTROL, KEY_PREFIX
 # The Celery tasks, which the Lua scripts send. A message only names a unit or a request.
 RUN_UNIT = "shardmill.run_unit"
 ASSIST = "shardmill.assist"
-ANSWER = "shardmill.answer"
+REPLY = "shardmill.answer"
 
 
 def create_app(address: Address, loader: str | None = None) -> Celery:

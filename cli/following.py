@@ -19,7 +19,7 @@ DONE, DONE_WITH_FAILED_RECORDS = 0, 3
 def follow(
     job: Job[Any], started: float | None, on_interrupt: str, *, is_local: bool = False
 ) -> int:
-    """Show its progress and its summary, and return the exit status.
+    """Show a job's progress and its summary, and return the exit status.
 
     The summary's time is that since `started`, or else the job's own.
     """

@@ -36,7 +36,7 @@ device_option = click.option(
     help="What transformers run on.  [default: auto, which is every GPU, or else the CPU]",
 )
 
-_METAVARS = {"integer": "N", "number": "X", "string": "TEXT"}
+_METAVARS = {"integer": "N", "number": "X", "string": "TEXT", "object": "NAME=VALUE"}
 
 
 def options_of(spec_type: type[Spec]) -> list[click.Option]:
@@ -71,11 +71,20 @@ def _option(spec_type: type[Spec], name: str, whole: Mapping[str, Any]) -> click
     return click.Option(
         [flag, parameter_for(name)],
         multiple=value.get("type") in ("array", "object"),
+        callback=_as_mapping if value.get("type") == "object" else None,
         metavar=schema.get("metavar")
         or "|".join(map(str, value.get("enum", ())))
         or _METAVARS.get(value.get("items", value).get("type"), "VALUE"),
         help=about if default in (None, "") else f"{about}  [default: {default}]",
     )
+
+
+def _as_mapping(
+    context: click.Context, option: click.Parameter, pairs: tuple[str, ...]
+) -> dict[str, str] | None:
+    if wrong := [pair for pair in pairs if "=" not in pair]:
+        raise UsageError(f"{option.opts[0]} cannot be {wrong[0]}. Give NAME=VALUE.")
+    return dict(pair.split("=", 1) for pair in pairs) or None
 
 
 def spec_from(spec_type: type[Spec], values: Mapping[str, object]) -> Spec:

@@ -28,12 +28,12 @@ async def call_workers(
     kind: type[Reply],
     timeout: float | None = None,
 ) -> list[Reply]:
-    """Ask these side by side. Those that are given up are withdrawn."""
-    asking = _Call(connection, queue, requests, timeout)
-    names = list(asking.open)
+    """Send requests side by side, and return their replies. Withdraw any that are given up."""
+    call = _Call(connection, queue, requests, timeout)
+    names = list(call.open)
     with connection.link.mailbox(names) as mailbox:
         try:
-            replies = await asking.replies(mailbox)
+            replies = await call.replies(mailbox)
         except BrokerError:
             raise  # They expire.
         except BaseException:
@@ -120,7 +120,7 @@ class _Call:
         if not is_served and now >= min(self._served + _PATIENCE_SECONDS, self._deadline):
             raise _no_worker(self._queue)
         if now >= self._deadline:
-            raise WaitTimeout(f"No answer came within {self._timeout:g} s.")
+            raise WaitTimeout(f"No reply came within {self._timeout:g} s.")
 
     async def _is_served(self) -> bool:
         return bool(await self._connection.slots_of(self._queue) or self._connection.cluster)

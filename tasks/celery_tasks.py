@@ -5,7 +5,7 @@ from typing import Any
 
 from celery import Celery
 
-from shardmill.broker.app import ANSWER, ASSIST, RUN_UNIT
+from shardmill.broker.app import ASSIST, REPLY, RUN_UNIT
 from shardmill.broker.errors import BrokerError, ShardmillError
 from shardmill.broker.ledger.ledger import Ledger
 from shardmill.broker.ledger.team import Member, TeamLost
@@ -62,8 +62,8 @@ def bind(app: Celery, ledger: Ledger) -> None:
             member.leave()
         return "done"
 
-    @app.task(name=ANSWER, shared=False, lazy=False)
-    def answer(question: str) -> str:
+    @app.task(name=REPLY, shared=False, lazy=False)
+    def reply(question: str) -> str:  # The argument has its name in queued messages.
         with TURNS.taken(0):
             if not (requests := inbox.take(question)):
                 return "not needed"

@@ -33,6 +33,6 @@ def memory(cgroup: Path = _CGROUP) -> int:
 
 
 def keep_libraries_to_one_thread() -> None:
-    """Call this before NumPy is imported. Threads would only compete with the slots."""
+    """Keep libraries' threads from competing with the slots. Call this before importing NumPy."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")

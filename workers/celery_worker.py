@@ -4,7 +4,6 @@ import gc
 import os
 import signal
 import socket
-import sys
 import warnings
 from typing import Any
 
@@ -22,6 +21,7 @@ from shardmill.tasks.jobs.map.importing import import_allowed
 from shardmill.workers import responder
 from shardmill.workers.internals import survive_broker_restarts
 from shardmill.workers.pools import Pool, preload_job_types
+from shardmill.workers.streams import hand_over_streams
 from shardmill.workers.supervision import end_with_parent
 
 #: A batch of records is thousands of young objects, which are no garbage.
@@ -36,8 +36,8 @@ class SlotLoader(AppLoader):
         bind(self.app, Ledger(_address()))
 
     def on_worker_process_init(self) -> None:
-        sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
         if self.app.conf.get("runs_bulk_units"):
+            hand_over_streams()
             import_allowed()
         if slot := self.app.conf.get("device_slot"):
             preload_job_types(slot["job_types"])  # Meanwhile the first job is being planned.
@@ -68,7 +68,7 @@ def run_pool(pool: Pool, address: Address, supervisor: int) -> None:
             os.kill(os.getpid(), signal.SIGTERM)
 
     def on_ready(sender: Any, **details: Any) -> None:
-        # It is about a setting that we chose.
+        # Celery warns about a setting that we chose on purpose.
         warnings.simplefilter("ignore", CPendingDeprecationWarning)
         sender.timer.call_repeatedly(1, leave_if_orphaned)
 

@@ -17,5 +17,5 @@ def survive_broker_restarts() -> None:
         return connection_parameters(self, asynchronous)
 
     channel._connparams = checked
-    # Else it dumps its messages into a file whenever it cannot put them back. The ledger resends.
+    # Otherwise kombu dumps messages that it cannot put back into a file. The ledger resends them.
     channel.do_restore = False

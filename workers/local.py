@@ -25,6 +25,7 @@ from shardmill.broker.settings import DeviceChoice
 from shardmill.broker.specs import Spec
 from shardmill.workers.capacity import default_slots
 from shardmill.workers.devices import find_devices
+from shardmill.workers.streams import IS_LOCAL
 
 _GUARD = 'trap "" HUP INT TERM; read _; rm -rf -- "$1"; kill -9 0'
 _MAX_SOCKET_FOLDER = 60  # A socket's whole path must fit in about 100 bytes.
@@ -82,7 +83,7 @@ class LocalCluster:
                 )
 
     def close(self) -> None:
-        """Kill it all. That is safe at any moment, and the quickest way to stop."""
+        """Kill the broker and the workers, which is quick and safe at any moment."""
         processes, self._processes = self._processes, []
         if processes:
             guard = processes[0]
@@ -112,13 +113,16 @@ class LocalCluster:
         return self._start(command, may_print=bool(module))
 
     def _start(self, command: list[str], *, may_print: bool = False) -> subprocess.Popen[bytes]:
+        # Killed, the processes cannot tidy up, so their scratch files lie in our folder.
+        # With a fixed seed, a user's `hash` and the order of a set are the same after a resume.
+        env = {"PYTHONHASHSEED": "0", **os.environ, "TMPDIR": str(self._folder), IS_LOCAL: "1"}
         with self._log.open("ab") as log:
             process = subprocess.Popen(
                 command,
                 stdin=subprocess.DEVNULL,
                 stdout=_STDERR if may_print else log,  # Our own stdout is for rows.
                 stderr=log,
-                env={**os.environ, "TMPDIR": str(self._folder)},  # Killed, they cannot tidy up.
+                env=env,
                 process_group=self._processes[0].pid,
             )
         self._processes.append(process)

@@ -7,7 +7,6 @@ one process. There it is a thread, which gets the device between two batches of 
 import logging
 import os
 import signal
-import sys
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -24,6 +23,7 @@ from shardmill.tasks.jobs.map.importing import import_allowed
 from shardmill.tasks.rpc.replies import reply_to_all
 from shardmill.tasks.rpc.run import batcher_of
 from shardmill.tasks.runtime.turns import TURNS
+from shardmill.workers.streams import hand_over_streams
 from shardmill.workers.supervision import STOP_SIGNALS
 
 log = logging.getLogger(__name__)
@@ -49,8 +49,9 @@ def run_process(queues: Sequence[str], address: Address, supervisor: int) -> Non
     signals: list[int] = []
     for stop in STOP_SIGNALS:
         signal.signal(stop, lambda number, frame: signals.append(number))
-    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
-    if not all(map(module_of, queues)):  # A function's own module can wait for its first request.
+    hand_over_streams()
+    # map imports its module on demand. Other jobs may need one, as for spaCy's components.
+    if not all(map(module_of, queues)):
         import_allowed()
     _serve(queues, address, _MOST_IN_A_PROCESS, lambda: not signals and os.getppid() == supervisor)
 
@@ -58,7 +59,7 @@ def run_process(queues: Sequence[str], address: Address, supervisor: int) -> Non
 def start_threads(
     queues: Sequence[str], address: Address, preload: Sequence[RunRequest]
 ) -> Callable[[], None]:
-    """Return how to stop them, which waits for their running requests."""
+    """Start a device's responders. Return a function that stops them after their requests."""
     stopping = Event()
 
     def serve(requests: Sequence[RunRequest]) -> None:
@@ -66,9 +67,8 @@ def start_threads(
             warm(requests)
         _serve(queues, address, _MOST_ON_A_DEVICE, lambda: not stopping.is_set())
 
-    threads = [
-        Thread(target=serve, args=[[] if n else preload], daemon=True) for n in range(_THREADS)
-    ]
+    warm_ups = [preload] + [[]] * (_THREADS - 1)  # One thread is enough to load the models.
+    threads = [Thread(target=serve, args=[requests], daemon=True) for requests in warm_ups]
     for thread in threads:
         thread.start()
 

@@ -71,7 +71,7 @@ class Forked(Supervised):
         return self.process.exitcode
 
     def _start(self) -> None:
-        """Stop signals wait until the child has dropped our handler, which would swallow them."""
+        """Fork with the stop signals blocked, since the inherited handler would swallow them."""
         self.process = multiprocessing.get_context("fork").Process(target=self._run)
         signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
         try:

@@ -29,7 +29,7 @@ class Supervisor:
     def __init__(
         self, address: Address, pools: Sequence[Pool], others: Sequence[Supervised] = ()
     ) -> None:
-        """`others` are also kept alive, but the caller stops them."""
+        """Supervise these pools. `others` are kept alive too, but the caller stops them."""
         self._address, self._pools, self._others = address, pools, others
         self._name = f"{os.getpid()}@{socket.gethostname()}"
         self._processes: list[Forked] = []
@@ -54,7 +54,8 @@ class Supervisor:
             shutil.rmtree(claims, ignore_errors=True)
 
     def _start(self) -> None:
-        if any(pool.name == "cpu" for pool in self._pools):  # Else torch's spin while they wait.
+        if any(pool.name == "cpu" for pool in self._pools):
+            # Otherwise torch's idle threads spin, and take the cpu pool's cores.
             os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
         for pool in sorted(self._pools, key=lambda pool: pool.name == "cpu"):
             if pool.name == "cpu":  # Last, so that jobs are planned while it loads.

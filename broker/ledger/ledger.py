@@ -84,7 +84,7 @@ class Ledger:
         self._run("extend", job_id, lease=self.lease_ms, **unit)
 
     def feed(self, lease: Lease, first: int, through: int, ahead: int) -> Lease | None:
-        """Queue the units that this one has made ready. If `ahead` wait, lease one to run now."""
+        """Queue the units that this one has made ready. If `ahead` units wait, lease one."""
         number = self._run_as_holder("feed", lease, first=first, through=through, ahead=ahead)
         return number and self.claim(lease.unit._replace(number=int(number)), by_message=False)
 
@@ -149,7 +149,7 @@ class Ledger:
         return place
 
     def postpone(self, lease: Lease, fault: str | None = None) -> bool:
-        """Have the unit run again later. Not if faults have gone on for too long."""
+        """Have the unit run again later. Return False if its faults have lasted too long."""
         patience, pause = round(self.retry_seconds * 1000), self.lease_ms // 2
         text = fault and printable(fault)
         return bool(
@@ -160,7 +160,7 @@ class Ledger:
         self._run_as_holder("forgive", lease)
 
     def is_heartbeat_due(self, job_id: str) -> bool:
-        return bool(self._run("sign", job_id, every=self.lease_ms // 10))
+        return bool(self._run("heartbeat_due", job_id, every=self.lease_ms // 10))
 
     def fail(self, lease: Lease, error: ShardmillError) -> bool:
         """Fail the unit, and with it the job."""

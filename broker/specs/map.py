@@ -18,22 +18,17 @@ def _reference_to(function: Any) -> Any:
         return function
     path, _, name = function.partition(":")
     module = re.sub(r"\A\./|\.py\Z", "", path).replace("/", ".")
-    if module == "__main__" or not all(map(str.isidentifier, [*module.split("."), name])):
+    if module == "__main__":
+        raise ValueError(
+            f"The workers cannot import {name} from the running script. Move it into a module of "
+            "its own. Give MODULE:NAME, or the function itself."
+        )
+    if not all(map(str.isidentifier, [*module.split("."), name])):
         raise ValueError(
             f"--function cannot be {function}. Give MODULE:NAME, such as cleaning:clean, for a "
             "function or a class at the top level of a module that the workers can import."
         )
     return f"{module}:{name}"
-
-
-def _by_name(options: Any) -> Any:
-    """Take ["a=1", "b=2"] for {"a": "1", "b": "2"}."""
-    if not isinstance(options, list | tuple):
-        return options
-    for option in options:
-        if "=" not in str(option):
-            raise ValueError(f"--option cannot be {option}. Give NAME=VALUE.")
-    return dict(str(option).split("=", 1) for option in options)
 
 
 if TYPE_CHECKING:
@@ -43,7 +38,11 @@ else:
 
 
 class MapRow(Row):
-    """A row of map. The function's fields are attributes, and are all in `model_extra`."""
+    """A row of map. The function's fields are its attributes, and its items."""
+
+    def __getitem__(self, name: str) -> Any:
+        """Return any field, also one whose name is no attribute's, or is a method's."""
+        return self.id if name == "id" else (self.model_extra or {})[name]
 
     if TYPE_CHECKING:
 
@@ -72,7 +71,7 @@ class Map(RecordSpec[MapRow]):
     batch_size: int = Field(
         default=256, gt=0, le=100_000, description="The most records in a list of --batched."
     )
-    options: Annotated[Mapping[str, JsonValue], BeforeValidator(_by_name)] = Field(
+    options: Mapping[str, JsonValue] = Field(
         default_factory=dict,
         title="option",
         description="A keyword argument for the class or the function. Repeat it for more.",

@@ -12,6 +12,12 @@ from shardmill.broker.specs.spec import Spec
 
 log = logging.getLogger(__name__)
 
+#: A job's name is also that of its command and its queue, so it cannot be one of these.
+_RESERVED = {
+    *("cancel", "flower", "jobs", "report", "retry", "status", "up", "wait", "worker"),
+    *("annotate", "bpe", "classify", "control", "cpu", "gpu", "map-gpu"),
+}
+
 
 @cache
 def spec_type_of(job: str) -> type[Spec]:
@@ -27,6 +33,8 @@ def spec_type_of(job: str) -> type[Spec]:
             f"The entry point {job} of {plugins.package_of(plugins.JOBS, job)} must name a spec "
             f'class that has job = "{job}" and an implementation.'
         )
+    if job in _RESERVED:
+        raise UsageError(f"{job} is one of Shardmill's commands or queues. Rename the job.")
     spec_type: type[Spec] = found
     return spec_type
 

@@ -36,14 +36,13 @@ from shardmill.tasks.corpus.records import (
     Frame,
     Record,
     field_of,
-    is_too_deep,
 )
 from shardmill.tasks.corpus.shards import Shard
 from shardmill.tasks.corpus.source import Source
-from shardmill.tasks.output.columns import column_types
+from shardmill.tasks.output.columns import column_types, copied_types, declared_columns
 from shardmill.tasks.output.folder import OutputFolder
 from shardmill.tasks.output.formats import part_type_of
-from shardmill.tasks.output.manifest import Facts, Manifest, Receipt
+from shardmill.tasks.output.manifest import Facts, Manifest, Plan, Receipt
 from shardmill.tasks.output.parts import ARRAY_SLICE, DoesNotFit, Part, Table, as_json, part_name
 from shardmill.tasks.storage.confinement import confine, confine_folder
 from shardmill.tasks.storage.digests import digest_of
@@ -78,6 +77,7 @@ __all__ = [
     "OutputFolder",
     "Overloaded",
     "Part",
+    "Plan",
     "Preparation",
     "Reader",
     "Receipt",
@@ -109,7 +109,9 @@ __all__ = [
     "conda",
     "confine",
     "confine_folder",
+    "copied_types",
     "current_device",
+    "declared_columns",
     "digest_of",
     "exists",
     "field_of",
@@ -117,7 +119,6 @@ __all__ = [
     "format_name_of",
     "format_of",
     "gist_of",
-    "is_too_deep",
     "locate",
     "open_input",
     "or_failure",

@@ -58,6 +58,8 @@ class JobType(ABC, Generic[SpecT]):
     least_shard: float = 0
     #: The installed packages whose versions the manifest records, and all workers must share.
     libraries: Sequence[str] = ()
+    #: Those of the libraries that give the same results in any version, so workers may differ.
+    exact_libraries: Sequence[str] = ()
     #: The digests that may have changed when failed records are retried.
     mendable: Sequence[str] = ()
 
@@ -83,6 +85,10 @@ class JobType(ABC, Generic[SpecT]):
     def prepare(self, spec: SpecT, first_records: Sequence[Record], notify: Notify) -> Preparation:
         """Fix what all units depend on. Raise `UsageError` to refuse the job."""
         return Preparation()
+
+    def trial(self, spec: SpecT, first_records: Sequence[Record]) -> Facts:
+        """Return settings that take a costly trial run. A resumed or finished job is spared it."""
+        return {}
 
     def check_files(
         self, spec: SpecT, files: Sequence[File], preparation: Preparation, notify: Notify

@@ -10,6 +10,7 @@ from shardmill.broker.errors import JobFailed
 from shardmill.broker.folder_names import MODEL
 from shardmill.broker.messages import Stage
 from shardmill.broker.specs import RecordSpec
+from shardmill.tasks.api.checking import with_checked_rows
 from shardmill.tasks.api.job_type import JobType, Notify, Preparation, reading_stage
 from shardmill.tasks.api.runner import Batch, Function, outcomes, write_rows
 from shardmill.tasks.api.unit import Unit
@@ -33,6 +34,8 @@ class RecordJobType(JobType[RecordSpecT]):
     #: For `run`: the seconds for which the result of `resolve` is trusted. A spec that names a
     #: path is resolved for each request.
     trusted_seconds: float = 600
+    #: Whether each row is validated against the spec's row type, which takes some microseconds.
+    checks_rows = True
 
     def __init__(self) -> None:
         self._loaded: tuple[object, Function] | None = None
@@ -44,6 +47,10 @@ class RecordJobType(JobType[RecordSpecT]):
     @abstractmethod
     def load(self, spec: RecordSpecT, preparation: Preparation) -> Function:
         """Return the function from a batch of records to their rows, from what `resolve` gave."""
+
+    def load_checked(self, spec: RecordSpecT, preparation: Preparation) -> Function:
+        function = self.load(spec, preparation)
+        return with_checked_rows(function, spec.row) if self.checks_rows else function
 
     def batch_of(self, spec: RecordSpecT) -> Batch:
         """Return the `batch` under these options."""
@@ -89,7 +96,7 @@ class RecordJobType(JobType[RecordSpecT]):
         key = spec, plan.digests, plan.settings
         if not self._loaded or self._loaded[0] != key:
             self._loaded = None
-            self._loaded = key, self.load(spec, prepared())
+            self._loaded = key, self.load_checked(spec, prepared())
         return self._loaded[1]
 
     def run(self, unit: Unit[RecordSpecT]) -> Facts:

@@ -13,8 +13,6 @@ from shardmill.broker.wording import gist_of, this_worker
 from shardmill.tasks.api.job_type import JobType
 from shardmill.tasks.api.record_job import RecordJobType
 
-_EXACT_IN_ANY_VERSION = ("numba", "numpy")
-
 _version = cache(version)
 
 
@@ -47,7 +45,8 @@ def versions_of(spec: Spec) -> dict[str, str]:
 
 def other_versions(earlier: Mapping[str, str], spec: Spec) -> Iterator[tuple[str, str, str]]:
     """Yield each library that may now give other results, with its earlier version and ours."""
+    exact = job_type_of(spec).exact_libraries
     for name, own in versions_of(spec).items():
         then = earlier.get(name, own)
-        if name not in _EXACT_IN_ANY_VERSION and then.split(".")[:2] != own.split(".")[:2]:
+        if name not in exact and then.split(".")[:2] != own.split(".")[:2]:
             yield name, then, own

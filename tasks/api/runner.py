@@ -143,7 +143,7 @@ def _traced(
     places = {f"{batch}.{number}": record for number, record in enumerate(records)}
     others = {at: record for at, record in places.items() if trail.losses.get(at, 0) < _STRIKES}
     results = {at: run([record], at)[0] for at, record in others.items()}
-    if losses < 2 * _STRIKES:  # Else they are too much together.
+    if losses < 2 * _STRIKES:  # After more losses, the batch as a whole is what ends its worker.
         results = dict(zip(others, run(list(others.values()), batch), strict=True))
     return [results.get(at, ValueError(_DEADLY)) for at in places]
 

@@ -80,7 +80,7 @@ class ShardReader:
         self._failures.write(json.dumps(row).encode() + b"\n")
 
     def id_of(self, record: Record) -> Any:
-        """Return a record's own id, or else FILE:LINE, which takes a job that `needs_lines`."""
+        """Return a record's own id, or else FILE:LINE, which is right if the job `needs_lines`."""
         if (own := self._job.corpus.own_id(record)) is not None:
             return own
         path = self._job.plan.inputs[record.file].path

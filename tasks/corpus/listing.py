@@ -124,8 +124,9 @@ class _Walk:
             )
             return self._entries(visible)
         if info["type"] != "directory":
-            is_marker = posixpath.basename(root) in _MARKERS
-            return iter([] if is_marker else [self._file(root, info)])
+            if posixpath.basename(root) in _MARKERS:
+                return iter([])
+            return iter([self._file(root, info)])
         if self._is_in_output(root):
             raise UsageError(
                 f"The job would replace its own input {self._scheme}{root}. "

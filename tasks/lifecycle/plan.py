@@ -1,7 +1,7 @@
 """From a request to a plan. This reads the inputs, and writes nothing."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
@@ -18,15 +18,22 @@ from shardmill.tasks.corpus.probe import first_records
 from shardmill.tasks.corpus.reading import Corpus
 from shardmill.tasks.corpus.shards import cut
 from shardmill.tasks.lifecycle.survey import shards_to_survey
-from shardmill.tasks.output.manifest import FORMAT_VERSION, Plan
+from shardmill.tasks.output.manifest import FORMAT_VERSION, Facts, Plan
 
 
-class Draft(NamedTuple):
+class Proposal(NamedTuple):
     plan: Plan
     preparation: Preparation
+    #: Gives the settings that take a trial run. Only a job that has work to begin calls it.
+    trial: Callable[[], Facts]
+
+    def tried(self) -> "Proposal":
+        """Return this proposal with the trial's settings in its plan."""
+        plan = self.plan.model_copy(update={"settings": self.plan.settings | self.trial()})
+        return self._replace(plan=plan)
 
 
-def draft_plan(request: Request, notify: Notify) -> Draft:
+def propose_plan(request: Request, notify: Notify) -> Proposal:
     spec = request.spec
     job_type = job_type_of(spec)
     files, passed_over = list_files(request.inputs, request.output, spec)
@@ -37,7 +44,8 @@ def draft_plan(request: Request, notify: Notify) -> Draft:
     inputs = [file for file in files if file.path not in side]
     files = [*inputs, *side.values()]
     corpus = Corpus(files, spec, partial(job_type.own_reader, spec))
-    preparation = job_type.prepare(spec, first_records(corpus), notify)
+    records = first_records(corpus)
+    preparation = job_type.prepare(spec, records, notify)
     if preparation.description:
         notify(preparation.description)
     settings = preparation.settings | job_type.check_files(spec, files, preparation, notify)
@@ -60,7 +68,7 @@ def draft_plan(request: Request, notify: Notify) -> Draft:
         versions=versions_of(spec),
         warnings=[] if spec.input_format else list(_warnings(inputs, passed_over)),
     )
-    return Draft(plan, preparation)
+    return Proposal(plan, preparation, partial(job_type.trial, spec, records))
 
 
 def corpus_of(plan: Plan) -> Corpus:

@@ -28,11 +28,11 @@ def as_if_mended(earlier: Plan | Manifest, now: Plan) -> Plan | Manifest:
 
 
 def has_no_result(earlier: Plan | Manifest, folder: OutputFolder) -> bool:
-    """Return whether no record of a job has succeeded, so that replacing it loses nothing."""
+    """Return whether a job has written no row, so that replacing it loses nothing."""
     if isinstance(earlier, Manifest):
-        return not earlier.records.succeeded
+        return not earlier.files
     receipts = receipts_so_far(folder, earlier.stages[0]).values()
-    return not earlier.replaces and not any(receipt.records.succeeded for receipt in receipts)
+    return not earlier.replaces and not any(receipt.files for receipt in receipts)
 
 
 class Retry(NamedTuple):
@@ -41,7 +41,7 @@ class Retry(NamedTuple):
     unchanged: dict[int, Receipt | None]
 
     def reopen(self, folder: OutputFolder) -> None:
-        """Leave in the work folder just what it can use. A stream must be cut where it was."""
+        """Remove the work files that the retry cannot reuse. Keep the cuts of streams."""
         stage = self.plan.stages[0].name
         done = {number: receipt for number, receipt in self.unchanged.items() if receipt}
         sound = {
@@ -64,6 +64,12 @@ def plan_retry(earlier: Plan | Manifest, now: Plan, folder: OutputFolder) -> Ret
     """Plan which units a retry keeps, without writing anything. Return None if it keeps none."""
     if (units := _units_of(earlier, folder)) is None:
         return None
+    is_edited = now.digests != earlier.digests
+    if is_edited and now.settings.get("columns") != earlier.settings.get("columns"):
+        raise UsageError(
+            f"The rows would now have other Parquet columns than the parts in {folder.url}. "
+            "Start the job anew with --overwrite."
+        )
     changed = {n for n, file in enumerate(now.inputs) if file != earlier.inputs[n]}
     spec, shards = now.parsed_spec, list(_refitted(units.shards, now.inputs, changed))
     job_type = job_type_of(spec)

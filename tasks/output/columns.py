@@ -1,14 +1,18 @@
-"""The types of the Parquet columns that a job's row type does not declare.
+"""The types of Parquet columns: declared by a Python type, or inferred from values.
 
-All parts must have the same schema, so planning infers it from the first records or rows. A type
+All parts must have the same schema, so planning fixes what no type declares. A column's type
 is stored in the plan: "str", "int", "float", "bool", a list with the type of its items, a mapping
 with the types of its fields, or "json" for values of no one type, which are stored as JSON text.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import is_dataclass
+from types import NoneType, UnionType
+from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
+from pydantic import BaseModel
 from pydantic_core import from_json
+from typing_extensions import is_typeddict
 
 from shardmill.broker.specs import RecordSpec
 from shardmill.tasks.corpus.records import Record
@@ -17,6 +21,34 @@ from shardmill.tasks.output.parts import DoesNotFit, as_json
 ColumnType = str | list["ColumnType"] | dict[str, "ColumnType"]
 
 _SCALARS = {"str", "int", "float", "bool"}
+
+DECLARE = "Declare the rows' type, or use --format jsonl, which takes any."
+
+
+def declared_type(annotation: Any, omitted: Container[str] = ()) -> ColumnType:
+    """Return the column for a Python type. A TypedDict, a dataclass or a model gives a struct."""
+    if get_origin(annotation) in (Union, UnionType):
+        choices = set(get_args(annotation)) - {NoneType}
+        annotation = choices.pop() if len(choices) == 1 else annotation
+    if get_origin(annotation) is Literal:
+        return _type_of(get_args(annotation))
+    if get_origin(annotation) in (list, Sequence):
+        items = declared_type(get_args(annotation)[0], omitted)
+        return "json" if items == "json" else [items]
+    if fields := declared_columns(annotation, omitted):
+        return "json" if "json" in fields.values() else fields
+    return str(annotation.__name__) if annotation in (str, int, float, bool) else "json"
+
+
+def declared_columns(kind: Any, omitted: Container[str] = ()) -> dict[str, ColumnType]:
+    """Return the columns for the fields of a TypedDict, a dataclass or a model, and else none."""
+    if isinstance(kind, type) and issubclass(kind, BaseModel):
+        hints = {name: field.annotation for name, field in kind.model_fields.items()}
+    elif is_typeddict(kind) or is_dataclass(kind):
+        hints = get_type_hints(kind)
+    else:
+        hints = {}
+    return {name: declared_type(hints[name], omitted) for name in hints if name not in omitted}
 
 
 def copied_types(spec: RecordSpec[Any], records: Sequence[Record]) -> dict[str, ColumnType]:
@@ -46,8 +78,8 @@ def cell_of(name: str, value: Any, column: ColumnType) -> Any:
         return _fitted(value, column)
     except TypeError:
         raise DoesNotFit(
-            f'Its "{name}" does not fit a Parquet column of {_in_words(column)}, as the first '
-            "records have it. --format jsonl takes any."
+            f'Its "{name}" does not fit a Parquet column of {_in_words(column)}. '
+            "--format jsonl takes any."
         ) from None
 
 

@@ -138,7 +138,7 @@ class OutputFolder:
     def work_files(self) -> list[str]:
         """Return the work files, without the owner and the plan.
 
-        Receipts come first, to go first.
+        Receipts come first, so that a removal never leaves a receipt without its files.
         """
         names = {f"{WORK}/{name}" for name in self.names(WORK)} - {OWNER, PLAN}
         return sorted(names, key=lambda name: not name.endswith(".done"))

@@ -1,7 +1,7 @@
 """`Part`: the base of the writers for one shard's rows. A shard without rows has no part."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, BinaryIO, ClassVar, Self
 
@@ -105,6 +105,8 @@ def as_json(value: Any) -> bytes:
 
 
 def _as_plain(value: Any) -> Any:
+    if isinstance(value, Iterator):  # An attempt that fails would leave it half used.
+        raise TypeError("An iterator is no JSON.")
     if isinstance(value, set | frozenset):  # Each process would have another order.
         return sorted(value, key=as_json)
     return value.tolist() if hasattr(value, "tolist") else to_jsonable_python(value)

@@ -18,7 +18,7 @@ from shardmill.tasks.api.runner import outcomes, write_rows
 from shardmill.tasks.corpus.reading import Corpus
 from shardmill.tasks.corpus.records import BadFile, Failure, Record, id_from
 from shardmill.tasks.corpus.shards import has_ranges, packing_of
-from shardmill.tasks.lifecycle.plan import corpus_of, draft_plan
+from shardmill.tasks.lifecycle.plan import corpus_of, propose_plan
 from shardmill.tasks.output.manifest import Plan
 
 _SECONDS = 2  # Of work in all, at the job's nominal pace.
@@ -30,7 +30,9 @@ _FEWEST_WINDOWS = 8
 
 def measure(rpc: EstimateRequest, notify: Notify) -> Measurement:
     """Take one share of the windows. Other slots take the others meanwhile, as in the real job."""
-    plan, preparation = draft_plan(rpc.request, notify if rpc.share == 0 else lambda text: None)
+    plan, preparation, _ = propose_plan(
+        rpc.request, notify if rpc.share == 0 else lambda text: None
+    ).tried()
     spec, job_type = plan.parsed_spec, record_job_type_of(plan.parsed_spec)
     assert isinstance(spec, RecordSpec)
     function = job_type.function(spec, plan, lambda: preparation)
@@ -94,7 +96,7 @@ class _Scratch(ExitStack):
         return self._files[-1]
 
     def sync(self) -> int:
-        """Write them through, as a commit does. Return their size."""
+        """Sync the scratch files, as a commit does. Return their total size."""
         for file in self._files:
             file.flush()
             os.fsync(file.fileno())

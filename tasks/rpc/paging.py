@@ -65,7 +65,7 @@ def _gather_errors_so_far(folder: OutputFolder, name: str) -> None:
     """Write the failed records of a job that stopped, from the shards that are done."""
     job = open_job(folder)
     receipts = receipts_so_far(folder, job.plan.stages[0])
-    # They end at an unfinished range of a file that has changed: its lines cannot be counted.
+    # The list ends at an unfinished range of a changed file, whose lines cannot be counted.
     with folder.create(name) as file, suppress(JobFailed):
         write_errors(job, receipts, file)
 

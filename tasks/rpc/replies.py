@@ -20,7 +20,7 @@ from shardmill.broker.rpc.requests import (
 )
 from shardmill.tasks.api.checkpoints import listening
 from shardmill.tasks.api.job_type import Notify
-from shardmill.tasks.lifecycle.start import changes_since_running
+from shardmill.tasks.lifecycle.comparing import changes_since_running
 from shardmill.tasks.rpc.estimate import measure
 from shardmill.tasks.rpc.paging import page_of_errors, page_of_rows
 from shardmill.tasks.rpc.run import batcher_of
@@ -46,7 +46,7 @@ def reply_to_all(inbox: Inbox, requests: Mapping[str, RpcRequest]) -> bool:
 
     def go_on(share: float) -> None:
         if is_given_up.is_set():
-            raise JobFailed("Nobody waits for the answer.")
+            raise JobFailed("Nobody waits for the reply.")
 
     try:
         with heartbeat(renew, stand_in=partial(_hold, names)), listening(go_on):

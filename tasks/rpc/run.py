@@ -59,7 +59,7 @@ class RequestBatcher:
         preparation = self._job_type.resolve(self._spec, notify)
         if self._loaded and self._loaded[0] == preparation:
             return self._loaded
-        return preparation, self._job_type.load(self._spec, preparation)
+        return preparation, self._job_type.load_checked(self._spec, preparation)
 
     def replies(
         self, contents: Sequence[bytes], notify: Notify

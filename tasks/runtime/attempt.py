@@ -43,7 +43,7 @@ class Attempt:
                 work(self)
         except LeaseLost:
             return "given up"
-        except (SlotsTaken, Overloaded):  # The latter: a request's model is in the way of ours.
+        except (SlotsTaken, Overloaded):  # Overloaded: a request's model holds the memory.
             self.ledger.postpone(self.lease)
             return "postponed"
         except BrokerError:
@@ -79,7 +79,7 @@ class Attempt:
             yield
         finally:
             self._place = ""
-        if self.losses:  # Then it must be exact. Else the next beat is soon enough.
+        if self.losses:  # While a loss is traced, the ledger must not keep a stale place.
             self.confirm()
 
     def saved(self) -> None:

@@ -11,7 +11,7 @@ from harness.corpora import result_of
 from harness.processes import family_of, kill, shardmill, started, until
 
 CLEANING = """
-import time
+import logging, time
 
 def clean(record):
     time.sleep(0.0005)
@@ -20,6 +20,8 @@ def clean(record):
 
 def loud(record):
     print("Seen:", record["text"])
+    logging.basicConfig(level=logging.INFO, format="%(message)s")
+    logging.info("Logged.")
     return record
 
 class OnDevice:
@@ -51,7 +53,10 @@ def test_a_killed_job_goes_on_to_the_same_bytes(here):
 
 def test_what_a_function_prints_is_seen_apart_from_the_rows(here):
     run = shardmill("map", "--function", "cleaning:loud", "--text", "Hi", cwd=here)
-    assert (json.loads(run.stdout), run.stderr) == ({"id": "-:1", "text": "Hi"}, "Seen: Hi\n")
+    assert (json.loads(run.stdout), run.stderr) == (
+        {"id": "-:1", "text": "Hi"},
+        "Seen: Hi\nLogged.\n",
+    )
 
 
 def test_a_class_runs_on_a_devices_worker(here):
@@ -66,10 +71,12 @@ def test_a_class_runs_on_a_devices_worker(here):
         ("broken", "def clean(record:\n", "SyntaxError: '(' was never closed"),
         ("broken", "\nimport nowhere\n", "No module named 'nowhere' (broken.py:2, in <module>)"),
         ("html", "clean = dict\n", "has the name of an installed module"),
+        ("broken", "import html\n", "html.py has the name of an installed module"),
         ("missing", None, "There is no Python module missing"),
     ],
 )
 def test_a_module_that_does_not_load_is_wrong_usage(here, corpus, out, module, code, says):
+    (here / "html.py").touch()
     if code:
         (here / f"{module}.py").write_text(code)
     run = shardmill("map", corpus, "-o", out, "--function", f"{module}:clean", cwd=here)

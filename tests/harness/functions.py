@@ -3,6 +3,7 @@
 import ctypes
 import os
 import time
+from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 from subprocess import Popen  # noqa: F401
@@ -85,3 +86,33 @@ class Model:
 
     def __call__(self, record):
         return {"options": self._options, "pid": os.getpid()}
+
+
+_REUSED = []
+
+
+def lazy(record):
+    _REUSED[:] = record["text"].split()
+    return {"words": _REUSED, "numbers": map(int, _REUSED)}
+
+
+@dataclass
+class Hit:
+    language: str | None
+    scores: list[float]
+
+
+def rare(record) -> "Hit | None":
+    return Hit(None if record["text"] == "hit" else "en", []) if "hit" in record["text"] else None
+
+
+def with_options(record: "Unknown", lower: "bool", stop=("a",)):  # noqa: F821
+    return {"options": [lower, stop]}
+
+
+class Reader:
+    def __init__(self, path):
+        self._text = Path(path).read_text()
+
+    def __call__(self, record):
+        return {"read": self._text}

@@ -108,7 +108,7 @@ def test_a_batch_that_loses_a_result_stops_the_job(mill, out):
 
 def test_a_class_is_built_once_in_a_process_with_typed_options(mill, corpus, tmp_path, out):
     log = tmp_path / "built"
-    options = [f"log={log}", "scale=2", "repeat=3", "is_loud=false"]
+    options = {"log": str(log), "scale": "2", "repeat": "3", "is_loud": "false"}
     spec = Map(function="steps:Model", options=options, shard_size="2kB")
     job = mill.submit(spec, corpus, output=out)
     rows = list(job.results())
@@ -229,8 +229,9 @@ def test_a_module_that_no_worker_imported_is_refused_and_never_run(mill, code, c
 @pytest.mark.parametrize(
     ("function", "options", "says"),
     [
-        ("steps:missing", {}, "defines no function or class missing. It has: same, by_text"),
+        ("steps:missing", {}, "defines no function or class missing. It has: "),
         ("steps:Popen", {"args": "true"}, "defines no function or class Popen"),
+        ("steps:by_txt", {}, "It has: by_text, "),
         ("steps:waiting", {}, "is async"),
         ("steps:same", {"size": "1"}, "unexpected keyword argument 'size'"),
         ("steps:Model", {}, "missing a required argument: 'log'"),
@@ -249,3 +250,56 @@ def test_a_function_is_named_by_itself_or_by_its_file():
     for wrong in ("clean", "__main__:clean", "a:os.system", lambda record: record):
         with pytest.raises(ValidationError, match="Give MODULE:NAME"):
             Map(function=wrong)
+
+
+def test_a_row_is_what_the_function_gave_at_that_moment(mill):
+    first, failed, last = mill.run(
+        Map(function="steps:lazy"), ["1 2", "3 x 4", "5"], return_errors=True
+    )
+    assert (first["words"], first["numbers"], last["words"]) == (["1", "2"], [1, 2], ["5"])
+    assert "invalid literal" in failed.error
+
+
+def test_options_get_their_types_beside_an_annotation_that_is_unknown(mill):
+    spec = Map(function="steps:with_options", options={"lower": "false", "stop": '["of"]'})
+    assert mill.run(spec, ["a"])[0].options == [False, ["of"]]
+
+
+def test_each_job_builds_its_class_anew(mill, tmp_path, out):
+    spec = Map(
+        function="steps:Reader", options={"path": str(tmp_path / "list.txt")}, shard_size="1kB"
+    )
+    corpus = corpora.write_jsonl(tmp_path / "a.jsonl", ["text"] * 900)
+    for text in ("old", "new"):
+        (tmp_path / "list.txt").write_text(text)
+        rows = mill.submit(spec, corpus, output=out, overwrite=True).results()
+        assert {row.read for row in rows} == {text}
+
+
+def test_a_return_type_declares_the_columns(mill, tmp_path, out):
+    corpus = corpora.write_jsonl(tmp_path / "a.jsonl", ["no"] * 1100 + ["hit", "hit again"])
+    [part] = (
+        mill.submit(Map(function="steps:rare", format="parquet"), corpus, output=out).wait().files
+    )
+    table = pq.read_table(out / part)
+    assert table.schema.types == [pa.string(), pa.string(), pa.list_(pa.float64())]
+    assert table["language"].to_pylist() == [None, "en"]
+
+
+def test_a_retry_that_would_change_the_columns_is_refused_and_changes_nothing(mill, code, out):
+    (code / "helpers.py").write_text(BROKEN)
+    spec, records = Map(function="cleaning:clean", format="parquet"), numbered("a", "x")
+    mill.submit(spec, records, output=out).wait()
+    before = corpora.contents(out)
+    (code / "helpers.py").write_text("fixed = len\n")
+    with pytest.raises(UsageError, match="other Parquet columns"):
+        mill.submit(spec, records, output=out, retry=True).wait()
+    assert corpora.contents(out) == before
+
+
+def test_a_finished_job_does_not_call_its_function_again(mill, corpus, tmp_path, out):
+    spec = Map(function="steps:Model", options={"log": str(tmp_path / "built")}, format="parquet")
+    mill.submit(spec, corpus, output=out).wait()
+    (tmp_path / "built").unlink()
+    assert mill.submit(spec, corpus, output=out).wait().already_finished
+    assert not (tmp_path / "built").exists()

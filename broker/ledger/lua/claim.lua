@@ -11,7 +11,7 @@ end
 local function lease()
   return {cjson.encode(stage), redis.call('HINCRBY', units, 'claims:' .. args.number, 1), losses_of(args.number)}
 end
-if holds_lease() then -- The caller did not get our first answer.
+if holds_lease() then -- The caller did not get our first reply.
   return lease()
 end
 local sent = redis.call('ZSCORE', queued, args.number)

@@ -1,7 +1,7 @@
 -- Start a job, unless its key has one, or one is running on its output folder. Returns that job's id.
 -- The job that it is `replacing` goes on, until this one's plan takes the folder over.
 
-if redis.call('EXISTS', job) == 1 then -- The caller did not get our first answer.
+if redis.call('EXISTS', job) == 1 then -- The caller did not get our first reply.
   return id
 end
 local key = args.key ~= cjson.null and PREFIX .. 'key:' .. args.key

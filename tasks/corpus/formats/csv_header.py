@@ -5,6 +5,7 @@ such column, so there the rows' shapes tell.
 """
 
 import csv
+from collections import Counter
 from contextlib import suppress
 from itertools import islice
 
@@ -21,7 +22,9 @@ def find_header(lines: TableLines, source: Source) -> tuple[list[str], str] | No
     """Return the header's names and its separator, or None for an empty file."""
     wanted = {name.casefold() for name in source.spec.text_fields}
     if source.spec.takes_whole_records:
-        wanted = _likely_names(lines.peek()[:_MAX_TITLE_LINES], wanted)
+        with suppress(TooLarge):
+            if found := _header_by_shape(lines, wanted):
+                return found
     seen: list[list[str]] = []
     width_above = 0  # A title is narrower than its table, or an empty row parts the two.
     with suppress(TooLarge):
@@ -33,7 +36,7 @@ def find_header(lines: TableLines, source: Source) -> tuple[list[str], str] | No
                 if not is_title:
                     return names, separator
             cells = _cells(line)
-            is_empty = not line.strip(_SEPARATORS + " \n")
+            is_empty = _is_empty(line)
             width_above = 0 if is_empty else max(width_above, _filled(cells))
             if not is_empty:
                 seen.append(cells)
@@ -43,19 +46,49 @@ def find_header(lines: TableLines, source: Source) -> tuple[list[str], str] | No
     return None
 
 
-def _likely_names(sample: list[str], text_names: set[str]) -> set[str]:
-    """Return the names in the first line of several cells that is no narrower than the next."""
-    filled = [line for line in sample if line.strip(_SEPARATORS + " \n")]
-    if any(_as_header(line, text_names)[0] for line in filled[:1]):
-        return text_names
-    rows = list(map(_cells, filled))
-    for cells, following in zip(rows, [*rows[1:], []], strict=False):
-        if _filled(cells) >= max(_filled(following), 2):
-            return {name.casefold() for name in cells if name}
-    # The table has one column, or a space after each separator.
-    if any(_as_header(line, text_names)[0] for line in filled):
-        return text_names
-    return {name.casefold() for line in filled[:1] for s in _SEPARATORS for name in _names(line, s)}
+def _header_by_shape(lines: TableLines, text_names: set[str]) -> tuple[list[str], str] | None:
+    """Take the first line for the header, unless it is plainly a title above a wider table."""
+    sample = lines.peek()[:_MAX_TITLE_LINES]
+    rows = [(place, line) for place, line in enumerate(sample) if not _is_empty(line)]
+    if not rows:
+        return None
+    separator, width = _shape_of([line for _, line in rows], text_names)
+    if width == 1:  # Only the text's own name can tell a header from a title.
+        place = next((p for p, line in rows if _as_header(line, text_names)[0]), rows[0][0])
+    else:
+        headers = (p for p, _ in rows if not _is_above_table(sample[p:], separator, width))
+        place = next(headers, rows[0][0])
+    *_, line = islice(lines, place + 1)
+    return _names(line, separator), separator
+
+
+def _shape_of(sample: list[str], text_names: set[str]) -> tuple[str, int]:
+    """Return the separator that gives the most rows one width, and that width."""
+    best, most = (_NO_SEPARATOR, 1), (0, 0)
+    if sample[0].strip().strip('"').casefold() in text_names:
+        return best
+    for separator in _SEPARATORS:
+        # In prose a space follows the comma. In a table one does only if the header has it too.
+        is_spaced = f"{separator} " in sample[0]
+        lines = sample if is_spaced else [line.replace(f"{separator} ", " ") for line in sample]
+        rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
+        widths = Counter(len(row) for row in rows if len(row) > 1)
+        for width, count in widths.items():
+            if (count, width) > most and 3 * count >= len(rows):
+                best, most = (separator, width), (count, width)
+    return best
+
+
+def _is_above_table(lines: list[str], separator: str, width: int) -> bool:
+    """Return whether the first of these lines is a title: one cell, prose, or set off."""
+    line, following = lines[0], "".join(lines[1:2])
+    names = _names(line, separator)
+    is_prose = f"{separator} " in line and f"{separator} " not in following
+    return len(names) == 1 or (len(names) < width and (is_prose or _is_empty(following)))
+
+
+def _is_empty(line: str) -> bool:
+    return not line.strip(_SEPARATORS + " \n")
 
 
 def _cells(line: str) -> list[str]:

@@ -19,6 +19,7 @@ _NEEDED_FOR = {
 
 class NerJob(SpacyJobType[Ner], RecordJobType[Ner]):
     pace = 120e3
+    checks_rows = False
 
     def resolve(self, spec: Ner, notify: Notify) -> Preparation:
         patterns = _read_patterns(spec.patterns) if spec.patterns else []

@@ -34,6 +34,7 @@ _WORD_OR_SIGN = re.compile(r"\w+(?:['’-]\w+)*|\S")
 
 class ParseJob(RecordJobType[Parse]):
     pace = 20e3
+    checks_rows = False
     libraries = ("nltk",)
 
     def resolve(self, spec: Parse, notify: Notify) -> Preparation:

@@ -36,6 +36,12 @@ class Pipeline:
             self._nlp = spacy.load(model.package or model.folder, exclude=list(selection.exclude))
         except (OSError, ValueError, ImportError) as error:
             raise_if_passing(error)
+            if missing := re.match(r"\[E002\] Can't find factory for '(.*?)'", str(error)):
+                raise UsageError(
+                    f"{model.name} has the custom component {missing[1]}, whose code is not "
+                    "imported. Install the model as a package with its code, or start the workers "
+                    "with --import MODULE."
+                ) from error
             raise UsageError(f"spaCy cannot load {model.name} ({_gist(error)}).") from error
         if selection.add_sentencizer:
             self._nlp.add_pipe("sentencizer")

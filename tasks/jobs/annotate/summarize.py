@@ -55,6 +55,7 @@ def summary_of(sentences: Sequence[Candidate], spec: Summarize) -> str:
 
 class SummarizeJob(SpacyJobType[Summarize], RecordJobType[Summarize]):
     pace = 80e3
+    checks_rows = False
 
     def resolve(self, spec: Summarize, notify: Notify) -> Preparation:
         return loading.prepare_model(find_model(spec.model, notify), _needs(spec))

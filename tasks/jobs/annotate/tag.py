@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 class TagJob(SpacyJobType[Tag], RecordJobType[Tag]):
     pace = 50e3
+    checks_rows = False
 
     def resolve(self, spec: Tag, notify: Notify) -> Preparation:
         if "wordnet_lemma" in spec.fields:

@@ -42,6 +42,7 @@ _ENGINE_PACE = 3e6
 class TrainBpeJob(JobType[TrainBpe]):
     pace = 64e6
     libraries = ("numba", "numpy", "tokenizers")
+    exact_libraries = ("numba", "numpy")
 
     def pace_of(self, spec: TrainBpe) -> float | None:
         return _ENGINE_PACE if spec.pattern or spec.normalize or spec.extend else self.pace

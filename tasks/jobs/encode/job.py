@@ -9,6 +9,7 @@ from shardmill.tasks.api import Facts, Function, Notify, Part, Preparation, Rece
 
 class EncodeJob(RecordJobType[Encode]):
     pace = 64e6
+    checks_rows = False
     libraries = ("gigatoken", "tokenizers")
 
     def resolve(self, spec: Encode, notify: Notify) -> Preparation:

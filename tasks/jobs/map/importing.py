@@ -38,7 +38,7 @@ def source_of(module: str) -> UserSource:
             f"{module} was not imported by {this_worker()}. "
             f"Start it with: shardmill worker --import {module}"
         )
-    # They come last, so that a user's file named tokenizers.py or queue.py breaks no library.
+    # The user's folders come last, so that a file named queue.py there breaks no library.
     sys.path += [folder for folder in folders if folder not in sys.path]
     top = module.partition(".")[0]
     own, first = PathFinder.find_spec(top, folders[:1]), find_spec(top)

@@ -1,8 +1,8 @@
 """map as a record job."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import replace
+from collections import defaultdict, deque
+from collections.abc import Callable, Sequence
+from datetime import datetime
 from typing import Any
 
 from pydantic_core import from_json
@@ -15,6 +15,8 @@ from shardmill.tasks.api import (
     Failure,
     Function,
     Notify,
+    Outcome,
+    Plan,
     Preparation,
     Receipt,
     Record,
@@ -22,57 +24,74 @@ from shardmill.tasks.api import (
     Unit,
     as_json,
     column_types,
+    copied_types,
     outcomes,
     rows_in,
 )
 from shardmill.tasks.jobs.map.calling import Caller
 from shardmill.tasks.jobs.map.importing import source_of
-from shardmill.tasks.jobs.map.target import Target, UserFunction
+from shardmill.tasks.jobs.map.instances import Instances
+from shardmill.tasks.jobs.map.target import Target
 
 _SOURCE = "function's source"
 _ROWS_FOR_SCHEMA = 256
 _RECORDS_PER_TRIAL = 32
 _BYTES_PER_BATCH = 16 << 20
-_FUNCTIONS_KEPT = 2
+_JOBS_REMEMBERED = 100
 
 
 class MapJob(RecordJobType[Map]):
     batch = Batch(records=8192, size=8 << 20)  # Each batch costs a call to the ledger.
     mendable = (_SOURCE,)
     trusted_seconds = 0  # The source may be edited between two requests.
+    checks_rows = False  # A row may have any fields.
 
     def __init__(self) -> None:
         super().__init__()
-        #: What this process has built, for its units and its requests alike. The oldest is first.
-        self._built: dict[tuple[str, str, bytes], UserFunction] = {}
+        self._instances = Instances()
+        #: When each job that this process has worked on was started.
+        self._jobs_seen: deque[datetime] = deque(maxlen=_JOBS_REMEMBERED)
 
     def resolve(self, spec: Map, notify: Notify) -> Preparation:
         source = source_of(spec.module)
-        if self._key(spec, source.digest) not in self._built:
+        if not self._instances.has(spec, source):
             Target(spec, source)  # It refuses a wrong name or option before anything is written.
         return Preparation(digests={_SOURCE: source.digest})
 
-    def prepare(self, spec: Map, first_records: Sequence[Record], notify: Notify) -> Preparation:
-        preparation = super().prepare(spec, first_records, notify)
+    def trial(self, spec: Map, first_records: Sequence[Record]) -> Facts:
+        """Return the Parquet columns: those that the function declares, or its first rows have."""
         if spec.format != "parquet":
-            return preparation
+            return {}
+        source = source_of(spec.module)
+        target, copied = Target(spec, source), copied_types(spec, first_records)
+        if declared := target.row_columns():
+            return {"columns": copied | declared}
+        rows = _first_rows(spec, Caller(target.build(), source), first_records)
         # A function that drops all of the first records is a filter, and passes the others on.
-        rows = _first_rows(spec, first_records) or [record.fields for record in first_records]
-        columns = preparation.settings["columns"]
+        rows = rows or [record.fields for record in first_records]
         own = column_types(rows)
-        if "id" in own and any("id" not in row for row in rows) and own["id"] != columns["id"]:
+        if "id" in own and any("id" not in row for row in rows) and own["id"] != copied["id"]:
             own["id"] = "json"
-        return replace(preparation, settings={"columns": columns | own})
+        return {"columns": copied | own}
+
+    def function(self, spec: Map, plan: Plan, prepared: Callable[[], Preparation]) -> Function:
+        """Build a class anew for each job, since the files that it reads may have changed."""
+        if plan.started not in self._jobs_seen:
+            self._jobs_seen.append(plan.started)
+            self._instances.drop(str(spec.function))
+            self._loaded = None
+        return super().function(spec, plan, prepared)
 
     def load(self, spec: Map, preparation: Preparation) -> Function:
         source = source_of(spec.module)
         preparation.check_digest(_SOURCE, source.digest, f"the source of {spec.module}")
-        if (key := self._key(spec, source.digest)) not in self._built:
-            if len(self._built) == _FUNCTIONS_KEPT:
-                del self._built[next(iter(self._built))]
-            self._built[key] = Target(spec, source).build()
-        caller = Caller(self._built[key], source)
-        return caller.as_batch if spec.batched else caller.one_by_one
+        self._instances.get(spec, source)  # A class that cannot be built stops the job here.
+
+        def call(records: Sequence[Record]) -> list[Outcome]:
+            caller = Caller(self._instances.get(spec, source), source)
+            return caller.as_batch(records) if spec.batched else caller.one_by_one(records)
+
+        return call
 
     def batch_of(self, spec: Map) -> Batch:
         return Batch(spec.batch_size, _BYTES_PER_BATCH) if spec.batched else self.batch
@@ -88,15 +107,9 @@ class MapJob(RecordJobType[Map]):
         versions = {"source_versions": len(parts)} if len(parts) > 1 else {}
         return (super().result(receipts) or one_each) | versions | {"parts_by_source": dict(parts)}
 
-    @staticmethod
-    def _key(spec: Map, digest: str) -> tuple[str, str, bytes]:
-        return digest, str(spec.function), as_json(dict(spec.options))
 
-
-def _first_rows(spec: Map, records: Sequence[Record]) -> list[dict[str, Any]]:
+def _first_rows(spec: Map, caller: Caller, records: Sequence[Record]) -> list[dict[str, Any]]:
     """Run the function until it has given enough rows to tell their Parquet schema."""
-    source = source_of(spec.module)
-    caller = Caller(Target(spec, source).build(), source)  # The planner does not keep a model.
     function = caller.as_batch if spec.batched else caller.one_by_one
     rows: list[dict[str, Any]] = []
     for outcome in outcomes(records, function, Batch(min(spec.batch_size, _RECORDS_PER_TRIAL))):

@@ -5,9 +5,9 @@ installed libraries. They are found in the import statements, so none of the cod
 """
 
 import ast
-import sys
 import sysconfig
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from hashlib import sha256
@@ -86,10 +86,14 @@ def _place_of(top: str) -> Path | None:
 
 def _neighbour(name: str, folder: Path) -> Path | None:
     top = name.partition(".")[0]
-    if top in sys.stdlib_module_names or _holds_libraries(folder):
+    if _holds_libraries(folder):
         return None
     place = _place_of(top)
-    return place if place and place.parent == folder else None
+    if place and place.parent == folder:
+        return place
+    if hidden := _file_of(top, folder / top):
+        raise UsageError(f"{hidden} has the name of an installed module. Rename it.")
+    return None
 
 
 def _holds_libraries(folder: Path) -> bool:
@@ -106,7 +110,7 @@ def _read(path: Path) -> SourceFile:
     try:
         return SourceFile(path, decode_source(path.read_bytes()))
     except (SyntaxError, UnicodeDecodeError):
-        raise UsageError(f"{path} is not in UTF-8. Save it so.") from None
+        raise UsageError(f"{path} is not in UTF-8. Save it as UTF-8.") from None
 
 
 @lru_cache(maxsize=256)
@@ -119,9 +123,10 @@ def _imports_in(file: SourceFile, package: str) -> list[str]:
 
 
 def _imported_by(node: ast.AST, package: str) -> Iterator[str]:
-    """Yield what may be a module: in `from a import b`, both a and a.b."""
+    """Yield what may be a module: a.b for `from a import b`. The caller adds its parents."""
     if isinstance(node, ast.Import):
         yield from (alias.name for alias in node.names)
-    elif isinstance(node, ast.ImportFrom) and node.level <= len(package and package.split(".")):
-        module = resolve_name("." * node.level + (node.module or ""), package)
-        yield from (f"{module}.{alias.name}" for alias in node.names)
+    elif isinstance(node, ast.ImportFrom):
+        with suppress(ImportError):  # A relative import leads out of the package.
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{module}.{alias.name}" for alias in node.names)

@@ -57,7 +57,7 @@ class GenerateJob(NeuralJobType[Generate]):
     def prepare(
         self, spec: Generate, first_records: abc.Sequence[Record], notify: Notify
     ) -> Preparation:
-        """Also fix the date, so that a chat template prints the same in all of a job's prompts."""
+        """Prepare the job and fix its date, so that a chat template prints one in all prompts."""
         preparation = super().prepare(spec, first_records, notify)
         date = datetime.now().astimezone().isoformat(timespec="seconds")
         return replace(preparation, settings=preparation.settings | {"date": date})

@@ -44,6 +44,7 @@ class NeuralJobType(RecordJobType[NeuralSpec]):
     #: On a CPU, in bytes a second; and the seconds of work that it takes to fill its batches.
     cpu_pace: float
     shard_seconds = 20
+    checks_rows = False
 
     @abstractmethod
     def rows(

@@ -3,16 +3,15 @@
 from collections.abc import Sized
 from functools import cached_property
 from itertools import accumulate
-from types import NoneType, UnionType
-from typing import Any, BinaryIO, Literal, Union, get_args, get_origin
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import BaseModel
 
-from shardmill.broker.errors import UsageError
-from shardmill.tasks.output.columns import ColumnType, cell_of
+from shardmill.broker.wording import some_of
+from shardmill.tasks.output.columns import DECLARE, ColumnType, cell_of, declared_type
 from shardmill.tasks.output.parts import SLICE, DoesNotFit, Part, Table, as_json
 
 _ROW_GROUP_BYTES = 16 << 20
@@ -31,9 +30,10 @@ class ParquetPart(Part):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._columns: dict[str, ColumnType] = self.settings.get("columns", {})
+        self._columns: dict[str, ColumnType] = dict(self.settings.get("columns", {}))
         inferred = [(name, _arrow_type(column)) for name, column in self._columns.items()]
         self._declared = dict(_fields_of(self.spec.row, self.spec.omitted))
+        self._columns |= {n: "json" for n, kind in self._declared.items() if kind == _TYPES["json"]}
         self._schema = pa.schema([*inferred, *self._declared.items()])
         self._rows: list[dict[str, Any]] = []
         self._batches: list[pa.RecordBatch] = []
@@ -46,8 +46,8 @@ class ParquetPart(Part):
                 row[name] = cell_of(name, row[name], self._columns[name])
             elif name not in self._declared and row[name] is not None:
                 raise DoesNotFit(
-                    f'Its row has the field "{name}", and the Parquet columns are those of the '
-                    "first rows. Give all rows the same fields, or use --format jsonl."
+                    f'Its row has the field "{name}", which is none of the Parquet columns '
+                    f"({some_of(self._schema.names)}). {DECLARE}"
                 )
         return row
 
@@ -146,15 +146,4 @@ def _fields_of(model: type[BaseModel], omitted: set[str]) -> list[tuple[str, pa.
 
 
 def _type_of(annotation: Any, omitted: set[str]) -> pa.DataType:
-    if get_origin(annotation) in (Union, UnionType):
-        choices = set(get_args(annotation)) - {NoneType}
-        annotation = choices.pop() if len(choices) == 1 else annotation
-    if get_origin(annotation) is list:
-        return pa.list_(_type_of(get_args(annotation)[0], omitted))
-    if get_origin(annotation) is Literal:
-        annotation = type(get_args(annotation)[0])
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        return pa.struct(_fields_of(annotation, omitted))
-    if annotation not in (str, int, float, bool):
-        raise UsageError(f"A row's {annotation} has no type in Parquet. Use --format jsonl.")
-    return _TYPES[annotation.__name__]
+    return _arrow_type(declared_type(annotation, omitted))

@@ -27,7 +27,7 @@ def _outranks(count: int, key: int, other_count: int, other_key: int) -> bool:
 
 @helper
 def push(heap: Heap, size: int, count: int, key: int) -> None:
-    """Add an entry to a heap that had `size`."""
+    """Add an entry to a heap of `size` entries."""
     index = size
     while index:
         parent = index - 1 >> 1
@@ -56,5 +56,5 @@ def replace_top(heap: Heap, size: int, count: int, key: int) -> None:
 
 @helper
 def pop(heap: Heap, size: int) -> None:
-    """Remove the top of a heap that had `size`."""
+    """Remove the top of a heap of `size` entries."""
     replace_top(heap, size - 1, heap[size - 1].count, heap[size - 1].key)

@@ -5,7 +5,7 @@ and pads the end, so the scanners need no bounds check:
 
     Hello world ␃ the next text ␃␃␃␃␃␃␃␃␃␃␃␃␃␃␃␃      ␃ is BREAK
 
-These take one pre-token at a time. Where `glance` is sure of the next ones, they are not asked.
+These scanners take one pre-token at a time, and run only where `simd_scan` is not sure.
 """
 
 from collections.abc import Iterator

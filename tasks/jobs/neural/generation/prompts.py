@@ -68,7 +68,7 @@ def _at_date(template: str, date: datetime) -> str:
 
 class Prompter:
     def __init__(self, spec: Generate, reader: Reader, date: datetime) -> None:
-        """`date` is what a chat template takes for now."""
+        """Set up the prompts. A chat template prints `date` as today's."""
         self._spec, self._reader, self._tokenizer = spec, reader, reader.tokenizer
         self._is_chat = bool(self._tokenizer.chat_template) and not spec.raw
         self._template = (
