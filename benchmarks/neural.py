@@ -20,6 +20,7 @@ import transformers
 from shardmill.client import Generate, Ner
 from shardmill.tasks.api.registry import record_job_type_of
 from shardmill.tasks.corpus.records import Record
+from shardmill.tasks.jobs.neural import generation
 from shardmill.tasks.jobs.neural.generation.sampler import Sampler
 from shardmill.tasks.jobs.neural.generation.sequence import Sequence
 from shardmill.tasks.jobs.neural.models.model import Model
@@ -59,8 +60,8 @@ def ner(conllu: Path, sentences: int, precision: str, model: str, runs: int) -> 
     lines = conllu.read_text("utf-8").splitlines()
     texts = [line.partition(" = ")[2] for line in lines if line.startswith("# text =")][:sentences]
     spec = Ner.model_validate({"engine": "transformers", "model": model, "precision": precision})
-    kind = record_job_type_of(spec)
-    ours = kind.load(spec, kind.resolve(spec, print))
+    job_type = record_job_type_of(spec)
+    ours = job_type.load(spec, job_type.resolve(spec, print))
     pipeline = transformers.pipeline(
         "ner", spec.model, aggregation_strategy="first", device=DEVICE.kind
     )
@@ -136,7 +137,7 @@ def generate(
 def _ours(network: Any, requests: list[Request]) -> list[list[int]]:
     sequences = [Sequence(prompt, max_new_tokens) for prompt, max_new_tokens in requests]
     with torch.inference_mode():
-        generate(
+        generation.generate(
             Model(network, ModelFiles("", Path(), None), DEVICE),
             sequences,
             Sampler(Generate(), set(), None),
