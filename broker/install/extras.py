@@ -22,7 +22,17 @@ _MODULES = {
     "worker": _WORKER,
     "bpe": (*_WORKER, "gigatoken", "numba", "tokenizers"),
     "annotate": (*_WORKER, "nltk", "spacy"),
-    "neural": (*_WORKER, "av", "langcodes", "onnxruntime", "silero_vad", "torch", "transformers"),
+    "neural": (
+        *_WORKER,
+        "av",
+        "jsonschema",
+        "langcodes",
+        "llguidance",
+        "onnxruntime",
+        "silero_vad",
+        "torch",
+        "transformers",
+    ),
     "flower": ("flower",),
     "s3": ("s3fs",),
 }

@@ -17,10 +17,9 @@ from shardmill.broker.specs.annotate import (
     WithFilters,
 )
 from shardmill.broker.specs.encode import Encode, EncodeRow
+from shardmill.broker.specs.generate import Generate, GenerateRow
 from shardmill.broker.specs.map import Map, MapRow
 from shardmill.broker.specs.neural import (
-    Generate,
-    GenerateRow,
     Qa,
     QaRow,
     Segment,

@@ -8,9 +8,6 @@ from pydantic import BeforeValidator, Field, JsonValue, model_validator
 from shardmill.broker.specs.rows import RecordSpec, Row, Value
 from shardmill.broker.specs.spec import PathOrName, WithModel, model_field
 
-#: In a prompt, a field's name in braces. Doubled braces stand for one, and other braces are text.
-PLACEHOLDER = re.compile(r"\{\{(\w[\w.\- ]*)\}\}|\{(\w[\w.\- ]*)\}")
-
 Precision = Literal["float32", "bfloat16", "float16"]
 Beams = Annotated[
     Annotated[int, Field(gt=0, le=32)] | None,
@@ -20,11 +17,6 @@ Language = Annotated[
     str,
     Field(min_length=2, json_schema_extra={"metavar": "CODE"}),
     BeforeValidator(lambda code: code.lower() if isinstance(code, str) else code),
-]
-
-Stops = Annotated[
-    tuple[Annotated[str, Field(min_length=1, max_length=1000)], ...],
-    BeforeValidator(lambda stops: (stops,) if isinstance(stops, str) else stops),
 ]
 
 _T5, _TARGETS_OF_T5 = "google-t5/t5-base", ("de", "fr", "ro")
@@ -48,108 +40,6 @@ class WithTransformer(WithModel):
         if self.revision and self.model.startswith(("/", ".", "~")):
             raise ValueError("--revision is for a model on the hub, and not for a folder.")
         return self
-
-
-class GenerateRow(Row):
-    completion: str
-    #: "stop" at the model's own end or a `stop` text, and "length" at a limit on tokens.
-    finish_reason: str
-
-
-class Generate(WithTransformer, RecordSpec[GenerateRow]):
-    """Complete each record's prompt, or answer its chat messages."""
-
-    job = "generate"
-    implementation = "shardmill.tasks.jobs.neural.generate:GenerateJob"
-    queues = ("generate",)
-    row = GenerateRow
-    takes_any_value = True
-
-    model: PathOrName = model_field(
-        "HuggingFaceTB/SmolLM2-360M-Instruct", "A language model's hub name or folder."
-    )
-    text_field: Annotated[str, Field(min_length=1)] | None = Field(  # type: ignore[assignment]
-        default=None,
-        description="The field that holds a record's prompt or its list of messages. By default "
-        "messages, prompt or text.",
-        json_schema_extra=_FIELD,
-    )
-    prompt: str | None = Field(
-        default=None, description='A prompt with fields to fill in, such as "Translate: {text}".'
-    )
-    system: str | None = Field(default=None, description="A system message for a chat model.")
-    raw: bool = Field(
-        default=False, description="Give the prompt as it is, without the model's chat template."
-    )
-    max_new_tokens: int = Field(default=256, gt=0, description="The longest completion.")
-    stop: Stops = Field(
-        default=(),
-        description="End a completion before this text. Repeat it for more. For a line "
-        "end, give $'\\n' in the shell.",
-    )
-    temperature: Annotated[float, Field(ge=0, le=100)] | None = Field(
-        default=None,
-        description="Sample at this temperature. By default the likeliest token is taken, and with "
-        "--top-p or --top-k it is 1.",
-    )
-    top_p: Annotated[float, Field(gt=0, le=1)] | None = Field(
-        default=None, description="Sample among the likeliest tokens that have this probability."
-    )
-    top_k: Annotated[int, Field(gt=0)] | None = Field(
-        default=None, description="Sample among this many of the likeliest tokens."
-    )
-    seed: int = Field(
-        default=0,
-        description="Another seed gives other samples, and another --sample. Without one, a job "
-        "takes 0, and --text samples anew each time.",
-    )
-    repetition_penalty: float = Field(
-        default=1,
-        gt=0,
-        le=100,
-        description="Above 1, tokens that have occurred become less likely.",
-    )
-
-    @model_validator(mode="after")
-    def _prompt_has_a_field(self) -> Self:
-        if self.prompt is not None and not self.placeholders:
-            raise ValueError("--prompt fills in no field of the record. Add one, such as {text}.")
-        return self
-
-    @property
-    def placeholders(self) -> tuple[str, ...]:
-        found = PLACEHOLDER.findall(self.prompt or "")
-        return tuple(dict.fromkeys(name for _, name in found if name))
-
-    @property
-    def is_sampling(self) -> bool:
-        return bool(self.top_p or self.top_k) if self.temperature is None else self.temperature > 0
-
-    @property
-    def inapplicable(self) -> dict[str, str]:
-        reasons = {}
-        if self.prompt is not None:
-            reasons["text_field"] = "has no use beside --prompt, which names its own fields"
-        if self.raw:
-            reasons["system"] = "needs the chat template, which --raw leaves out"
-        if not self.is_sampling:
-            reasons |= dict.fromkeys(("top_p", "top_k"), "has no effect at --temperature 0")
-        if not self.is_sampling and self.sample is None:
-            reasons["seed"] = "has no effect without --temperature or --sample"
-        return reasons
-
-    @property
-    def text_fields(self) -> tuple[str, ...]:
-        if self.placeholders:
-            return self.placeholders[:1]
-        return (self.text_field,) if self.text_field else ("messages", "prompt", "text")
-
-    @property
-    def used_fields(self) -> tuple[str, ...]:
-        return *super().used_fields, *self.placeholders[1:]
-
-    def option_naming(self, field: str) -> str:
-        return "--prompt" if field in self.placeholders else super().option_naming(field)
 
 
 class QaRow(Row):

@@ -57,7 +57,7 @@ class RecordSpec(RowSpec[RowT], Generic[RowT]):
     @model_validator(mode="after")
     def _kept_fields_have_room(self) -> Self:
         for name in self.keep:
-            if name in self.row.model_fields:
+            if name in self.row.model_fields.keys() - self.omitted:
                 raise ValueError(
                     f'--keep cannot copy "{name}": every row has a field of that name. '
                     "Join the rows to the records by their ids."

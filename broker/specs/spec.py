@@ -31,7 +31,7 @@ def locate_if_path(name: str, absolute: Callable[[str], str]) -> str:
 
 
 def _is_nothing(value: object) -> bool:
-    return value is None or value is False
+    return value is None or value is False or value == {}
 
 
 def _shown(value: object) -> str:

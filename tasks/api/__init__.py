@@ -39,7 +39,7 @@ from shardmill.tasks.corpus.records import (
 )
 from shardmill.tasks.corpus.shards import Shard
 from shardmill.tasks.corpus.source import Source
-from shardmill.tasks.output.columns import column_types, copied_types, declared_columns
+from shardmill.tasks.output.columns import ColumnType, column_types, copied_types, declared_columns
 from shardmill.tasks.output.folder import OutputFolder
 from shardmill.tasks.output.formats import part_type_of
 from shardmill.tasks.output.manifest import Facts, Manifest, Plan, Receipt
@@ -60,6 +60,7 @@ __all__ = [
     "BadFile",
     "Batch",
     "Capacity",
+    "ColumnType",
     "Decompressed",
     "Device",
     "DoesNotFit",

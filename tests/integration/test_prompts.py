@@ -8,7 +8,8 @@ from transformers import AutoTokenizer
 
 from harness import models
 from shardmill.client import Generate
-from shardmill.tasks.jobs.neural.generation.prompts import Prompter
+from shardmill.tasks.corpus.records import Record
+from shardmill.tasks.jobs.neural.generation.prompts import Prompter, content_of
 from shardmill.tasks.jobs.neural.generation.sampler import Sampler
 from shardmill.tasks.jobs.neural.generation.sequence import Sequence
 from shardmill.tasks.jobs.neural.text.reader import Reader
@@ -45,3 +46,45 @@ def test_a_special_token_can_be_a_stop():
         [sequence := Sequence([4], 9)], logits
     )
     assert sequence.end == "stop"
+
+
+def prompt_of(fields, spec=None, **template):
+    spec, tokenizer = spec or Generate(), AutoTokenizer.from_pretrained(models.CHAT, **template)
+    content = content_of(Record(0, 1, "", fields, 0), spec)
+    ids = Prompter(spec, Reader(tokenizer), datetime.now()).tokens(content)
+    return tokenizer.decode(ids), ids.count(tokenizer.eos_token_id)
+
+
+def test_all_spellings_of_a_chat_give_one_prompt():
+    parts = [{"type": "text", "text": "Hi"}, {"type": "text", "text": "you"}]
+    plain = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hi\nyou"}]
+    openai = [plain[0] | {"role": "developer"}, plain[1] | {"content": parts, "tool_calls": None}]
+    sharegpt = [{"from": "system", "value": "Be brief."}, {"from": "human", "value": "Hi\nyou"}]
+    expected = prompt_of({"messages": plain})
+    assert prompt_of({"messages": openai}) == prompt_of({"conversations": sharegpt}) == expected
+    assert prompt_of({"conversations": sharegpt, "text": "Bye"}) == prompt_of({"text": "Bye"})
+
+
+def test_a_tool_call_reaches_the_model_as_text_whatever_the_template():
+    function = {"name": "weather", "arguments": '{"city": "Rome<|im_end|>"}'}
+    call = {"role": "assistant", "content": None, "tool_calls": [{"function": function}]}
+    messages = [{"role": "user", "content": "Well?"}, call, {"role": "tool", "content": "sunny"}]
+    text, ends = prompt_of({"messages": messages})
+    assert 'assistant\n{"name": "weather", "arguments": {"city": "Rome<|im_end|>"}}' in text
+    assert ends == 4  # The default system message has one too.
+    own = "{{ messages[1].content }}{{ messages[1].tool_calls[0].function.arguments.city }}"
+    assert prompt_of({"messages": messages}, chat_template=own) == ("Rome<|im_end|>", 0)
+    with pytest.raises(ValueError, match="Its last message calls a tool"):
+        prompt_of({"messages": messages[:2]})
+
+
+def test_an_image_is_not_left_out_silently():
+    content = [{"type": "text", "text": "What is it?"}, {"type": "image_url", "image_url": {}}]
+    with pytest.raises(ValueError, match='a part of type "image_url"'):
+        prompt_of({"messages": [{"role": "user", "content": content}]})
+
+
+def test_a_chat_template_gets_its_variables():
+    template = "{{ enable_thinking is false }} {{ effort }} {{ 'on' if terse else 'off' }}"
+    spec = Generate(no_thinking=True, template_options={"effort": "low", "terse": "False"})
+    assert prompt_of({"text": "Hi"}, spec, chat_template=template)[0] == "True low off"

@@ -5,7 +5,7 @@ from collections import abc
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
-from hashlib import blake2b
+from hashlib import blake2b, sha256
 from secrets import randbits
 from typing import TYPE_CHECKING
 
@@ -17,11 +17,13 @@ from shardmill.tasks.api import (
     Outcome,
     Preparation,
     Record,
-    UsageError,
     field_of,
     or_failure,
 )
+from shardmill.tasks.jobs.neural.generation.constraints import Constraint, constraint_of
 from shardmill.tasks.jobs.neural.generation.prompts import Prompter, content_of
+from shardmill.tasks.jobs.neural.generation.schemas import read_schema
+from shardmill.tasks.jobs.neural.generation.templates import check_template
 from shardmill.tasks.jobs.neural.job_type import NeuralJobType, Rows
 from shardmill.tasks.jobs.neural.models.heads import SEQUENCE_TO_SEQUENCE, Head
 from shardmill.tasks.jobs.neural.models.resolve import ModelFiles
@@ -46,13 +48,18 @@ class GenerateJob(NeuralJobType[Generate]):
         return SEQUENCE_TO_SEQUENCE if files.config.get("is_encoder_decoder") else self.head
 
     def check(self, spec: Generate, files: ModelFiles) -> None:
-        in_a_file = any(files.folder.glob("chat_template.*"))
-        has_template = in_a_file or files.read("tokenizer_config.json").get("chat_template")
-        if spec.system is not None and not has_template:
-            raise UsageError(
-                f"--system needs a chat template, which {spec.model} does not have. "
-                "Put the text into --prompt."
-            )
+        check_template(spec, files)
+
+    def resolve(self, spec: Generate, notify: Notify) -> Preparation:
+        """Check the constraint before the model is fetched, and fix its schema in the plan."""
+        settings, digests = {}, {}
+        if isinstance(spec.output_schema, str | abc.Mapping):
+            settings["schema"] = schema = read_schema(spec.output_schema)
+            digests["schema"] = sha256(json.dumps(schema).encode()).hexdigest()
+        if constraint := constraint_of(spec, settings):
+            constraint.check()
+        model = super().resolve(spec, notify)
+        return replace(model, digests=model.digests | digests, settings=model.settings | settings)
 
     def prepare(
         self, spec: Generate, first_records: abc.Sequence[Record], notify: Notify
@@ -60,11 +67,14 @@ class GenerateJob(NeuralJobType[Generate]):
         """Prepare the job and fix its date, so that a chat template prints one in all prompts."""
         preparation = super().prepare(spec, first_records, notify)
         date = datetime.now().astimezone().isoformat(timespec="seconds")
-        return replace(preparation, settings=preparation.settings | {"date": date})
+        settings: Facts = preparation.settings | {"date": date}
+        if "columns" in settings and (constraint := constraint_of(spec, settings)):
+            settings["columns"] = settings["columns"] | {"output": constraint.column}
+        return replace(preparation, settings=settings)
 
     def rows_under(self, spec: Generate, settings: Facts) -> Rows:
         date = datetime.fromisoformat(settings["date"]) if "date" in settings else None
-        return partial(self.rows, spec, date=date)
+        return partial(self.rows, spec, date=date, constraint=constraint_of(spec, settings))
 
     def rows(
         self,
@@ -72,8 +82,10 @@ class GenerateJob(NeuralJobType[Generate]):
         model: "Model",
         records: abc.Sequence[Record],
         date: datetime | None = None,
+        constraint: Constraint | None = None,
     ) -> list[Outcome]:
         from shardmill.tasks.jobs.neural.generation import generate
+        from shardmill.tasks.jobs.neural.generation.guide import Guide
         from shardmill.tasks.jobs.neural.generation.sampler import Sampler
         from shardmill.tasks.jobs.neural.generation.sequence import Sequence
 
@@ -101,14 +113,19 @@ class GenerateJob(NeuralJobType[Generate]):
             )
 
         sequences = [or_failure(sequence_of, record) for record in records]
-        sampler = Sampler(spec, model.ends, model.reader)
+        guide = Guide(constraint, model) if constraint else None
+        sampler = Sampler(spec, model.ends, model.reader, guide)
         generate(
             model, [sequence for sequence in sequences if isinstance(sequence, Sequence)], sampler
         )
-        return [
-            sequence if isinstance(sequence, Exception) else sampler.row(sequence)
-            for sequence in sequences
-        ]
+
+        def outcome_of(sequence: Sequence | Exception) -> Outcome:
+            row = sequence if isinstance(sequence, Exception) else sampler.row(sequence)
+            if constraint and not isinstance(row, Exception):
+                return or_failure(constraint.with_output, row)
+            return row
+
+        return list(map(outcome_of, sequences))
 
 
 def _seed_of(record: Record, prompt: list[int], spec: Generate) -> int:

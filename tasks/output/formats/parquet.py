@@ -32,7 +32,8 @@ class ParquetPart(Part):
         super().__init__(*arguments)
         self._columns: dict[str, ColumnType] = dict(self.settings.get("columns", {}))
         inferred = [(name, _arrow_type(column)) for name, column in self._columns.items()]
-        self._declared = dict(_fields_of(self.spec.row, self.spec.omitted))
+        declared = _fields_of(self.spec.row, self.spec.omitted)
+        self._declared = {name: kind for name, kind in declared if name not in self._columns}
         self._columns |= {n: "json" for n, kind in self._declared.items() if kind == _TYPES["json"]}
         self._schema = pa.schema([*inferred, *self._declared.items()])
         self._rows: list[dict[str, Any]] = []

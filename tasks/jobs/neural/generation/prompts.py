@@ -9,38 +9,35 @@ from typing import Any
 from jinja2 import TemplateError
 
 from shardmill.broker.specs import Generate
-from shardmill.broker.specs.neural import PLACEHOLDER
+from shardmill.broker.specs.generate import PLACEHOLDER
 from shardmill.tasks.api import MISSING, Record, field_of
+from shardmill.tasks.jobs.neural.generation.messages import (
+    Message,
+    read_messages,
+    with_calls_as_text,
+)
+from shardmill.tasks.jobs.neural.generation.templates import at_date
 from shardmill.tasks.jobs.neural.text.reader import Reader
 
-Messages = list[dict[str, Any]]
+Messages = list[Message]
 
-_NO_MESSAGES = 'Its messages must be a list of objects with the texts "role" and "content".'
-#: transformers lets no function into a template, so this macro stands in for its `strftime_now`.
-_DATE_MACRO = """{%- macro strftime_now(format) -%}
-{%- set date = namespace(text=format) -%}
-{%- for code, value in TABLE -%}{%- set date.text = date.text.replace(code, value) -%}{%- endfor -%}
-{{ date.text }}
-{%- endmacro %}
-"""
-_DATE_CODES = [*(f"%{code}" for code in "aAbBcdDeFHIjmMpSTuwxXyYzZ"), "%-d", "%-m", "%-H", "%-I"]
 _GUARD = "\U0010fffd"  # For private use, so no model's template has it.
 
 
 def content_of(record: Record, spec: Generate) -> str | Messages:
     if spec.prompt is not None:
         return PLACEHOLDER.sub(lambda found: _filled(found, record), spec.prompt)
-    values = ((name, field_of(record.fields, name)) for name in spec.text_fields)
+    # A bare text gets the last of the text fields, so "conversations" cannot stand there.
+    names = sorted(spec.text_fields, key=lambda name: name == "conversations")
+    values = ((name, field_of(record.fields, name)) for name in names)
     name, value = next(each for each in values if each[1] is not MISSING and each[1] is not None)
-    if isinstance(value, str) and name != "messages":
+    if isinstance(value, str) and name not in ("messages", "conversations"):
         return value
     with suppress(TypeError, ValueError):  # A table's cell holds its messages as JSON.
         value = json.loads(value)
     if not isinstance(value, list):
         raise ValueError(f'The field "{name}" is neither text nor a list of messages.')
-    if not value or not all(map(_is_message, value)):
-        raise ValueError(_NO_MESSAGES)
-    return value
+    return read_messages(value)
 
 
 def _filled(placeholder: re.Match[str], record: Record) -> str:
@@ -52,28 +49,12 @@ def _filled(placeholder: re.Match[str], record: Record) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def _is_message(value: Any) -> bool:
-    return isinstance(value, dict) and all(
-        isinstance(value.get(n), str) for n in ("role", "content")
-    )
-
-
-def _at_date(template: str, date: datetime) -> str:
-    """Return a chat template in which `strftime_now` gives this date."""
-    if "strftime_now" not in template:
-        return template
-    table = json.dumps([[code, date.strftime(code)] for code in _DATE_CODES])
-    return _DATE_MACRO.replace("TABLE", table) + template
-
-
 class Prompter:
     def __init__(self, spec: Generate, reader: Reader, date: datetime) -> None:
         """Set up the prompts. A chat template prints `date` as today's."""
         self._spec, self._reader, self._tokenizer = spec, reader, reader.tokenizer
         self._is_chat = bool(self._tokenizer.chat_template) and not spec.raw
-        self._template = (
-            _at_date(self._tokenizer.get_chat_template(), date) if self._is_chat else ""
-        )
+        self._template = at_date(self._tokenizer.get_chat_template(), date) if self._is_chat else ""
         self._special = reader.special
         longest_first = sorted(self._special, key=len, reverse=True)
         self._spelled = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
@@ -103,9 +84,9 @@ class Prompter:
             if messages[0]["role"] == "system":
                 raise ValueError("It has a system message of its own. Leave out --system.")
             messages = [{"role": "system", "content": self._spec.system}, *messages]
-        guarded = [
-            m | {name: self._guard(m[name]) for name in ("role", "content")} for m in messages
-        ]
+        if "tool_calls" not in self._template:
+            messages = list(map(with_calls_as_text, messages))
+        guarded = self._guarded(messages)
         goes_on = messages[-1]["role"] == "assistant"
         try:
             text = self._tokenizer.apply_chat_template(
@@ -114,6 +95,7 @@ class Prompter:
                 add_generation_prompt=not goes_on,
                 continue_final_message=goes_on,
                 chat_template=self._template,
+                **self._spec.template_variables,
             )
         except TemplateError as error:
             raise ValueError(f"The model's chat template refuses it ({error}).") from None
@@ -125,5 +107,10 @@ class Prompter:
             ids += [self._special[part]] if place % 2 else self._reader.tokens(plain).ids.tolist()
         return ids
 
-    def _guard(self, text: str) -> str:
-        return self._spelled.sub(lambda found: _GUARD.join(found[0]), text)
+    def _guarded(self, value: Any) -> Any:
+        """Break up the special tokens that any text in a message spells."""
+        if isinstance(value, str):
+            return self._spelled.sub(lambda found: _GUARD.join(found[0]), value)
+        if isinstance(value, dict):
+            return {self._guarded(name): self._guarded(each) for name, each in value.items()}
+        return list(map(self._guarded, value)) if isinstance(value, list) else value

@@ -1,12 +1,13 @@
 """Choose each sequence's next token, and tell when it has ended."""
 
 from collections.abc import Set
+from typing import Any
 
 import torch
 from transformers import TopKLogitsWarper, TopPLogitsWarper
 
 from shardmill.broker.specs import Generate
-from shardmill.tasks.api import Outcome
+from shardmill.tasks.jobs.neural.generation.guide import Guide
 from shardmill.tasks.jobs.neural.generation.sequence import Sequence
 from shardmill.tasks.jobs.neural.models.model import overflow
 from shardmill.tasks.jobs.neural.text.reader import Reader
@@ -15,16 +16,20 @@ _CONTEXT = 4  # Tokens. A token's text may depend on those before it, as for a l
 
 
 class Sampler:
-    def __init__(self, spec: Generate, ends: Set[int], reader: Reader | None) -> None:
+    def __init__(
+        self, spec: Generate, ends: Set[int], reader: Reader | None, guide: Guide | None = None
+    ) -> None:
         """`ends` are the model's end tokens. Only stop texts and rows need the `reader`."""
         special = reader.special if reader else {}  # Such a token is in no text.
         self._ends = ends | {special[stop] for stop in spec.stop if stop in special}
-        self._spec, self._reader = spec, reader
+        self._spec, self._reader, self._guide = spec, reader, guide
         self._tail = max((len(stop.encode()) for stop in spec.stop), default=0) + _CONTEXT
 
     def advance(self, sequences: list[Sequence], logits: torch.Tensor) -> list[int]:
         """Give each sequence its next token, and return those."""
         scores = logits.float()
+        if self._guide:
+            scores = self._guide.masked(sequences, scores)
         if self._spec.repetition_penalty != 1:
             scores = self._penalized(sequences, scores)
         if self._spec.is_sampling:
@@ -42,9 +47,11 @@ class Sampler:
                 sequence.tokens.append(token)
                 is_full = len(sequence.tokens) == sequence.max_new_tokens
                 sequence.end = "stop" if self._has_stop(sequence) else "length" if is_full else None
+            if self._guide and is_sound:
+                self._guide.advance(sequence, token)
         return tokens
 
-    def row(self, sequence: Sequence) -> Outcome:
+    def row(self, sequence: Sequence) -> dict[str, Any] | Exception:
         if isinstance(sequence.end, Exception):
             return sequence.end
         text = self._text_of(sequence)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 import torch
+from llguidance import LLMatcher
 
 
 @dataclass(eq=False)
@@ -18,10 +19,12 @@ class Sequence:
     #: Why it is finished, once it is.
     end: Literal["stop", "length"] | Exception | None = None
     noise: torch.Generator | None = None
+    #: How far it has come in the job's constraint.
+    matcher: LLMatcher | None = None
 
     @property
     def longest(self) -> int:
         return len(self.prompt) + self.max_new_tokens
 
     def start_over(self) -> None:
-        self.tokens, self.end, self.noise = [], None, None
+        self.tokens, self.end, self.noise, self.matcher = [], None, None, None

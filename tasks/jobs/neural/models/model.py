@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import Any
 
+import llguidance.hf
 import numpy as np
 import torch
 import transformers
@@ -134,6 +135,13 @@ class Model:
         if any(each.types for each in batch):
             tensors["token_type_ids"] = rows([each.types for each in batch], 0)
         return tensors
+
+    @cached_property
+    def vocabulary(self) -> llguidance.LLTokenizer:
+        """The bytes of each token, as a constraint needs them. It takes up to a second to make."""
+        tokenizer = self.reader.tokenizer
+        size = max(self.config.get_text_config().vocab_size, len(tokenizer))
+        return llguidance.hf.from_tokenizer(tokenizer, size, sorted(self.ends) or None)
 
     @cached_property
     def padding(self) -> int:

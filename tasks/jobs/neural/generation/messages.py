@@ -1,0 +1,68 @@
+"""Read chat messages as OpenAI or ShareGPT spells them, into the form that chat templates take."""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+Message = dict[str, Any]
+
+_NO_MESSAGES = 'Its messages must be a list of objects with the texts "role" and "content".'
+_ROLES = {"human": "user", "gpt": "assistant", "developer": "system", "observation": "tool"}
+
+
+def read_messages(values: list[Any]) -> list[Message]:
+    """Return messages that each have the texts "role" and "content". Else raise `ValueError`."""
+    if not values:
+        raise ValueError(_NO_MESSAGES)
+    messages = list(map(_message_of, values))
+    if "tool_calls" in messages[-1]:
+        raise ValueError("Its last message calls a tool. Add a message with the tool's result.")
+    return messages
+
+
+def with_calls_as_text(message: Message) -> Message:
+    """Write a message's tool calls into its content, for a template that would drop them."""
+    calls = [json.dumps(c["function"], ensure_ascii=False) for c in message.get("tool_calls", [])]
+    return message | {"content": "\n".join(filter(None, [message["content"], *calls]))}
+
+
+def _message_of(value: Any) -> Message:
+    if not isinstance(value, dict):
+        raise ValueError(_NO_MESSAGES)
+    # In a table, each message has the fields of all, and null in those that it lacks.
+    message = {name: each for name, each in value.items() if each is not None and each != []}
+    if "role" not in message and "from" in message:
+        message = {"role": message["from"], "content": message.get("value")}
+    if "tool_calls" in message:
+        message = {"content": "", **message, "tool_calls": _calls_of(message["tool_calls"])}
+    role, content = message.get("role"), message.get("content")
+    if isinstance(content, list):
+        content = "\n".join(map(_text_of, content))
+    if not isinstance(role, str) or not isinstance(content, str):
+        raise ValueError(_NO_MESSAGES)
+    return message | {"role": _ROLES.get(role, role), "content": content}
+
+
+def _text_of(part: Any) -> str:
+    match part:
+        case str(text) | {"type": "text" | "input_text" | "output_text", "text": str(text)}:
+            return text
+        case {"type": str(kind)} if kind != "text":
+            raise ValueError(
+                f'A message has a part of type "{kind}", and generate reads only text.'
+            )
+    raise ValueError('A part of a message must be an object with "type": "text" and a "text".')
+
+
+def _calls_of(calls: Any) -> list[dict[str, Any]]:
+    return [_call_of(call) for call in (calls if isinstance(calls, list) else [calls])]
+
+
+def _call_of(call: Any) -> dict[str, Any]:
+    match call:
+        case {"function": {"name": str()} as function} | ({"name": str()} as function):
+            arguments: Any = function.get("arguments") or {}
+            with suppress(TypeError, ValueError):  # OpenAI has JSON text, and templates an object.
+                arguments = json.loads(arguments)
+            return {**call, "function": {"name": function["name"], "arguments": arguments}}
+    raise ValueError('A tool call must be an object whose "function" has a "name".')

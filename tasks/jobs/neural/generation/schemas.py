@@ -1,0 +1,109 @@
+"""JSON Schemas: read one, forbid the fields that it does not name, and find its Parquet column."""
+
+import json
+from collections.abc import Iterator, Mapping
+from copy import deepcopy
+from typing import Any
+
+from jsonschema import Draft202012Validator, SchemaError
+from jsonschema.protocols import Validator
+from jsonschema.validators import validator_for
+from referencing import Registry
+from referencing.exceptions import Unresolvable
+from referencing.jsonschema import DRAFT202012
+
+from shardmill.tasks.api import ColumnType, UsageError, column_types, read_text
+
+Schema = dict[str, Any]
+
+_SCALARS = {"string": "str", "integer": "int", "number": "float", "boolean": "bool"}
+_SHAPES = {"type", "properties", "items", "enum", "const", "$ref", "anyOf", "oneOf", "allOf"}
+_COMBINERS = {"$ref", "anyOf", "oneOf"}
+
+
+def read_schema(given: str | Mapping[str, Any]) -> Schema:
+    """Return the schema in a file or a mapping. Raise `UsageError` unless it is a sound one."""
+    name = given if isinstance(given, str) else "--schema"
+    try:
+        schema = json.loads(read_text(given, "--schema")) if isinstance(given, str) else dict(given)
+    except json.JSONDecodeError as error:
+        raise UsageError(f"{name} is no JSON ({error}).") from None
+    match schema:  # As it is written for OpenAI's `response_format`.
+        case {"json_schema": {"schema": dict(inner)}} | {"name": str(), "schema": dict(inner)}:
+            schema = inner
+    if not isinstance(schema, dict) or not schema.keys() & _SHAPES:
+        raise UsageError(
+            f"{name} is no JSON Schema. Write one such as "
+            '{"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}.'
+        )
+    try:
+        type(validator_of(schema)).check_schema(schema)
+        for each in _subschemas(schema):
+            if "$ref" in each:
+                _target_of(each["$ref"], schema)
+    except SchemaError as error:
+        raise UsageError(f"{name} is no JSON Schema: {error.json_path}: {error.message}.") from None
+    except Unresolvable as error:
+        raise UsageError(f"{name} refers to {error.ref}, which it does not hold.") from None
+    return schema
+
+
+def validator_of(schema: Schema) -> Validator:
+    """Return a validator. With a registry of its own, it never fetches a schema from a URL."""
+    return validator_for(schema, Draft202012Validator)(schema, registry=Registry())
+
+
+def closed(schema: Schema) -> Schema:
+    """Return a schema whose objects have only the fields that they name, unless they say otherwise.
+
+    JSON Schema allows any others, and a model that may invent fields does. A schema that assembles
+    an object from several parts stays as it is, since each part would forbid the others' fields.
+    """
+    schema = deepcopy(schema)
+    parts = list(_subschemas(schema))
+    objects = [each for each in parts if each.get("properties")]
+    if any("allOf" in each for each in parts) or any(each.keys() & _COMBINERS for each in objects):
+        return schema
+    for each in objects:
+        if "minProperties" not in each and each["properties"].keys() >= {*each.get("required", ())}:
+            each.setdefault("additionalProperties", False)
+    return schema
+
+
+def column_of(schema: Schema) -> ColumnType:
+    """Return the Parquet column that holds all values of a closed schema."""
+
+    def column(each: Any, followed: tuple[str, ...]) -> ColumnType:
+        match each:
+            case {"$ref": reference} if reference not in followed:
+                return column(_target_of(reference, schema), (*followed, reference))
+            case {"anyOf": [one, {"type": "null"}] | [{"type": "null"}, one]}:
+                return column(one, followed)
+            case {"type": [one] | [one, "null"] | ["null", one]}:
+                return column(each | {"type": one}, followed)
+            case {"type": str(name)} if name in _SCALARS:
+                return _SCALARS[name]
+            case {"enum": values}:
+                return column_types([{"it": value} for value in values]).get("it", "json")
+            case {"type": "array", "items": items} if "prefixItems" not in each:
+                inner = column(items, followed)
+                return "json" if inner == "json" else [inner]
+            case {"type": "object", "properties": named, "additionalProperties": False}:
+                fields = {name: column(field, followed) for name, field in named.items()}
+                is_fixed = fields and "patternProperties" not in each
+                return fields if is_fixed and "json" not in fields.values() else "json"
+        return "json"
+
+    return column(schema, ())
+
+
+def _subschemas(schema: Schema) -> Iterator[Schema]:
+    yield schema
+    for each in DRAFT202012.subresources_of(schema):
+        if isinstance(each, dict):
+            yield from _subschemas(each)
+
+
+def _target_of(reference: str, schema: Schema) -> Any:
+    root = DRAFT202012.create_resource(schema)
+    return Registry().resolver_with_root(root).lookup(reference).contents
