@@ -1,7 +1,7 @@
 """The spec of generate, and its row."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Self
@@ -11,7 +11,7 @@ from pydantic_core import from_json
 
 from shardmill.broker.specs.neural import WithTransformer
 from shardmill.broker.specs.rows import RecordSpec, Row
-from shardmill.broker.specs.spec import PathOrName, model_field
+from shardmill.broker.specs.spec import PathOrName, Spec, model_field
 
 #: In a prompt, a field's name in braces. Doubled braces stand for one, and other braces are text.
 PLACEHOLDER = re.compile(r"\{\{(\w[\w.\- ]*)\}\}|\{(\w[\w.\- ]*)\}")
@@ -45,16 +45,13 @@ def _schema_in(given: Any) -> Any:
     return str(given) if isinstance(given, Path) else given
 
 
-def _read_as_json(options: Any) -> Any:
-    """Read each value as JSON if it is that, since the text "false" is true in a template."""
-    if not isinstance(options, Mapping):
-        return options
-    values = dict(options)
-    for name, value in options.items():
-        with suppress(TypeError, ValueError):
-            read = from_json(value.lower() if value in ("True", "False") else value)
-            values[name] = value if isinstance(read, str) else read
-    return values
+def _read_as_json(value: JsonValue) -> JsonValue:
+    """Read a text as JSON if it is that, since the text "false" is true in a template."""
+    if isinstance(value, str):
+        with suppress(ValueError):
+            text = value.lower() if value in ("True", "False") else value
+            value = from_json(text, allow_inf_nan=False)
+    return value
 
 
 if TYPE_CHECKING:
@@ -101,7 +98,7 @@ class Generate(WithTransformer, RecordSpec[GenerateRow]):
     no_thinking: bool = Field(
         default=False, description="Tell a reasoning model, such as Qwen3, to answer at once."
     )
-    template_options: Annotated[Mapping[str, JsonValue], BeforeValidator(_read_as_json)] = Field(
+    template_options: Mapping[str, JsonValue] = Field(
         default_factory=dict,
         title="template-option",
         description="A variable for the chat template. Repeat it for more.",
@@ -176,7 +173,8 @@ class Generate(WithTransformer, RecordSpec[GenerateRow]):
 
     @property
     def template_variables(self) -> dict[str, JsonValue]:
-        return {**self.template_options, **({"enable_thinking": False} if self.no_thinking else {})}
+        given = {name: _read_as_json(value) for name, value in self.template_options.items()}
+        return given | ({"enable_thinking": False} if self.no_thinking else {})
 
     @property
     def omitted(self) -> set[str]:
@@ -201,6 +199,8 @@ class Generate(WithTransformer, RecordSpec[GenerateRow]):
             reasons |= dict.fromkeys(
                 for_the_template, "needs the chat template, which --raw leaves out"
             )
+        if "enable_thinking" in self.template_options:
+            reasons["no_thinking"] = "sets enable_thinking, and so does --template-option"
         if self.constraints and self.stop:
             reasons["stop"] = f"would cut off what {self.constraints[0]} asks for"
         if not self.is_sampling:
@@ -223,9 +223,12 @@ class Generate(WithTransformer, RecordSpec[GenerateRow]):
     def option_naming(self, field: str) -> str:
         return "--prompt" if field in self.placeholders else super().option_naming(field)
 
-    def change_in(self, field: str, was: object, now: object) -> str:
-        is_long = field == "output_schema"
-        return "--schema has changed" if is_long else super().change_in(field, was, now)
+    def changes_since(self, earlier: Spec, *, ignoring: Container[str] = ()) -> Iterator[str]:
+        """Leave the schema to its digest, so that its file may move."""
+        others = [name for name, _ in self if name in ignoring or name == "output_schema"]
+        yield from super().changes_since(earlier, ignoring=others)
+        if isinstance(earlier, Generate) and earlier.output_schema and not self.output_schema:
+            yield "it had a --schema"
 
     def located(self, absolute: Callable[[str], str]) -> Self:
         is_file = isinstance(self.output_schema, str)

@@ -62,6 +62,8 @@ def test_all_spellings_of_a_chat_give_one_prompt():
     sharegpt = [{"from": "system", "value": "Be brief."}, {"from": "human", "value": "Hi\nyou"}]
     expected = prompt_of({"messages": plain})
     assert prompt_of({"messages": openai}) == prompt_of({"conversations": sharegpt}) == expected
+    assert prompt_of({"conversations": [*sharegpt, {"from": "gpt", "value": "Yes?"}]}) == expected
+    assert prompt_of({"messages": "", "prompt": "Bye"}) == prompt_of({"text": "Bye"})
     assert prompt_of({"conversations": sharegpt, "text": "Bye"}) == prompt_of({"text": "Bye"})
 
 
@@ -72,6 +74,10 @@ def test_a_tool_call_reaches_the_model_as_text_whatever_the_template():
     text, ends = prompt_of({"messages": messages})
     assert 'assistant\n{"name": "weather", "arguments": {"city": "Rome<|im_end|>"}}' in text
     assert ends == 4  # The default system message has one too.
+    older = [messages[0], {"role": "assistant", "function_call": function}, messages[2]]
+    assert prompt_of({"messages": older}) == (text, ends)
+    result = {"role": "tool", "content": {"sky": "blue"}}
+    assert '{"sky": "blue"}' in prompt_of({"messages": [*messages[:2], result]})[0]
     own = "{{ messages[1].content }}{{ messages[1].tool_calls[0].function.arguments.city }}"
     assert prompt_of({"messages": messages}, chat_template=own) == ("Rome<|im_end|>", 0)
     with pytest.raises(ValueError, match="Its last message calls a tool"):

@@ -30,13 +30,14 @@ def test_outputs_fit_a_pydantic_model_and_are_a_struct_in_parquet(gpu_mill, tmp_
     people = [Person.model_validate(row.output) for row in rows]
     assert [(person.name, person.age) for person in people] == [("Ada", 36), ("Bob", 52)]
 
-    def submit():
-        spec = Generate(schema=tmp_path / "person.json", format="parquet", **EXTRACT)
+    def submit(schema=tmp_path / "person.json"):
+        spec = Generate(schema=schema, format="parquet", **EXTRACT)
         return gpu_mill.submit(spec, tmp_path / "in.jsonl", output=tmp_path / "out")
 
     assert [row.output for row in submit().results()] == [row.output for row in rows]
     column = pq.read_schema(next((tmp_path / "out").glob("part-*"))).field("output").type
     assert column == pa.struct({"name": pa.string(), "age": pa.int64(), "pet": pa.string()})
+    assert len(list(submit(Person).results())) == 2  # The same schema, so the same job.
     (tmp_path / "person.json").write_text('{"type": "string"}')
     with pytest.raises(UsageError, match="schema"):
         submit().wait()

@@ -2,18 +2,18 @@
 
 import json
 import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Any
 
 from jsonschema.exceptions import best_match
 from llguidance import LLMatcher
-from pydantic import Field, TypeAdapter, ValidationError
-from pydantic_core import SchemaError
 
 from shardmill.broker.specs import Generate
 from shardmill.tasks.api import ColumnType, Facts, UsageError
-from shardmill.tasks.jobs.neural.generation.schemas import Schema, closed, column_of, validator_of
+from shardmill.tasks.jobs.neural.generation.schemas import closed, column_of
+from shardmill.tasks.jobs.neural.generation.validating import Schema, matches, validator_of
 
 #: A small model that may choose its white space can write nothing else until its limit.
 _ONE_LINE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
@@ -35,7 +35,9 @@ class Constraint(ABC):
     def check(self) -> None:
         """Refuse a constraint that cannot guide a model."""
         if problem := LLMatcher.validate_grammar(self.grammar):
-            raise UsageError(f"{self.option} cannot be used: {problem.splitlines()[0]}")
+            in_a_regex = re.search(r"regex parse error:\s+(.+)[\s^]+error: (.+)", problem)
+            cause = f"{in_a_regex[2]} in {in_a_regex[1]}" if in_a_regex else problem.splitlines()[0]
+            raise UsageError(f"{self.option} cannot be used: {cause}")
 
     def with_output(self, row: dict[str, Any]) -> dict[str, Any]:
         """Return a row with its `output`, or raise `ValueError` with the text that came."""
@@ -83,18 +85,12 @@ class Regex(Constraint):
     option = "--regex"
 
     def __init__(self, pattern: str) -> None:
-        self.grammar = LLMatcher.grammar_from_regex(pattern)
-        try:  # pydantic has the dialect of llguidance, and matches in linear time.
-            self._matching = TypeAdapter[str](Annotated[str, Field(pattern=f"^(?:{pattern})$")])
-        except SchemaError as error:
-            cause = str(error).rpartition("error: ")[2]
-            raise UsageError(f"--regex cannot be used: {cause}.") from None
+        self._whole, self.grammar = rf"\A(?:{pattern})\Z", LLMatcher.grammar_from_regex(pattern)
 
     def output_of(self, completion: str) -> str:
-        try:
-            return self._matching.validate_python(completion)
-        except ValidationError:
-            raise ValueError("it does not match") from None
+        if not matches(self._whole, completion):
+            raise ValueError("it does not match")
+        return completion
 
 
 def constraint_of(spec: Generate, settings: Facts) -> Constraint | None:

@@ -15,6 +15,8 @@ def read_messages(values: list[Any]) -> list[Message]:
     if not values:
         raise ValueError(_NO_MESSAGES)
     messages = list(map(_message_of, values))
+    if len(values) > 1 and values[-1].get("from") == "gpt":
+        messages.pop()  # ShareGPT's last answer is whole, so there is nothing to continue.
     if "tool_calls" in messages[-1]:
         raise ValueError("Its last message calls a tool. Add a message with the tool's result.")
     return messages
@@ -30,13 +32,15 @@ def _message_of(value: Any) -> Message:
     if not isinstance(value, dict):
         raise ValueError(_NO_MESSAGES)
     # In a table, each message has the fields of all, and null in those that it lacks.
-    message = {name: each for name, each in value.items() if each is not None and each != []}
+    message = {name: each for name, each in value.items() if each is not None}
     if "role" not in message and "from" in message:
         message = {"role": message["from"], "content": message.get("value")}
-    if "tool_calls" in message:
-        message = {"content": "", **message, "tool_calls": _calls_of(message["tool_calls"])}
+    if calls := message.pop("tool_calls", None) or message.pop("function_call", None):
+        message = {"content": "", **message, "tool_calls": _calls_of(calls)}
     role, content = message.get("role"), message.get("content")
-    if isinstance(content, list):
+    if isinstance(content, dict) and role in ("tool", "function"):
+        content = json.dumps(content, ensure_ascii=False)
+    elif isinstance(content, list):
         content = "\n".join(map(_text_of, content))
     if not isinstance(role, str) or not isinstance(content, str):
         raise ValueError(_NO_MESSAGES)

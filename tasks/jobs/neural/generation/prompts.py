@@ -30,7 +30,9 @@ def content_of(record: Record, spec: Generate) -> str | Messages:
     # A bare text gets the last of the text fields, so "conversations" cannot stand there.
     names = sorted(spec.text_fields, key=lambda name: name == "conversations")
     values = ((name, field_of(record.fields, name)) for name in names)
-    name, value = next(each for each in values if each[1] is not MISSING and each[1] is not None)
+    present = [(name, value) for name, value in values if value not in (MISSING, None)]
+    # A table has an empty cell where a record has no messages.
+    name, value = next((each for each in present if each != ("messages", "")), present[0])
     if isinstance(value, str) and name not in ("messages", "conversations"):
         return value
     with suppress(TypeError, ValueError):  # A table's cell holds its messages as JSON.

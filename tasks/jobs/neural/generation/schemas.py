@@ -1,24 +1,23 @@
 """JSON Schemas: read one, forbid the fields that it does not name, and find its Parquet column."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any
 
-from jsonschema import Draft202012Validator, SchemaError
-from jsonschema.protocols import Validator
-from jsonschema.validators import validator_for
+from jsonschema import SchemaError
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
 from shardmill.tasks.api import ColumnType, UsageError, column_types, read_text
-
-Schema = dict[str, Any]
+from shardmill.tasks.jobs.neural.generation.validating import Schema, dialect_of
 
 _SCALARS = {"string": "str", "integer": "int", "number": "float", "boolean": "bool"}
 _SHAPES = {"type", "properties", "items", "enum", "const", "$ref", "anyOf", "oneOf", "allOf"}
-_COMBINERS = {"$ref", "anyOf", "oneOf"}
+#: Beside "properties", each of these may ask for more fields.
+_COMBINERS = {"$ref", "allOf", "anyOf", "oneOf", "if"}
+_COMBINERS |= {"dependencies", "dependentRequired", "dependentSchemas"}
 
 
 def read_schema(given: str | Mapping[str, Any]) -> Schema:
@@ -37,20 +36,11 @@ def read_schema(given: str | Mapping[str, Any]) -> Schema:
             '{"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}.'
         )
     try:
-        type(validator_of(schema)).check_schema(schema)
-        for each in _subschemas(schema):
-            if "$ref" in each:
-                _target_of(each["$ref"], schema)
+        dialect_of(schema).check_schema(schema, format_checker=None)  # type: ignore[call-arg]
+        _subschemas(schema)
     except SchemaError as error:
         raise UsageError(f"{name} is no JSON Schema: {error.json_path}: {error.message}.") from None
-    except Unresolvable as error:
-        raise UsageError(f"{name} refers to {error.ref}, which it does not hold.") from None
     return schema
-
-
-def validator_of(schema: Schema) -> Validator:
-    """Return a validator. With a registry of its own, it never fetches a schema from a URL."""
-    return validator_for(schema, Draft202012Validator)(schema, registry=Registry())
 
 
 def closed(schema: Schema) -> Schema:
@@ -60,11 +50,13 @@ def closed(schema: Schema) -> Schema:
     an object from several parts stays as it is, since each part would forbid the others' fields.
     """
     schema = deepcopy(schema)
-    parts = list(_subschemas(schema))
+    parts = _subschemas(schema)
     objects = [each for each in parts if each.get("properties")]
-    if any("allOf" in each for each in parts) or any(each.keys() & _COMBINERS for each in objects):
+    has_all_of = any(len(each.get("allOf", ())) > 1 for each in parts)
+    if has_all_of or any(each.keys() & _COMBINERS for each in objects):
         return schema
     for each in objects:
+        each.setdefault("type", "object")
         if "minProperties" not in each and each["properties"].keys() >= {*each.get("required", ())}:
             each.setdefault("additionalProperties", False)
     return schema
@@ -77,6 +69,8 @@ def column_of(schema: Schema) -> ColumnType:
         match each:
             case {"$ref": reference} if reference not in followed:
                 return column(_target_of(reference, schema), (*followed, reference))
+            case {"allOf": [one]} if "type" not in each:
+                return column(one, followed)
             case {"anyOf": [one, {"type": "null"}] | [{"type": "null"}, one]}:
                 return column(one, followed)
             case {"type": [one] | [one, "null"] | ["null", one]}:
@@ -97,13 +91,25 @@ def column_of(schema: Schema) -> ColumnType:
     return column(schema, ())
 
 
-def _subschemas(schema: Schema) -> Iterator[Schema]:
-    yield schema
-    for each in DRAFT202012.subresources_of(schema):
-        if isinstance(each, dict):
-            yield from _subschemas(each)
+def _subschemas(schema: Schema) -> list[Schema]:
+    """Return a schema with all that it holds or refers to, each once."""
+    found: dict[int, Schema] = {}
+    waiting: list[Any] = [schema]
+    while waiting:
+        each = waiting.pop()
+        if isinstance(each, list):  # Up to draft 7, "items" may be a list.
+            waiting += each
+        elif isinstance(each, dict) and id(each) not in found:
+            found[id(each)] = each
+            waiting += DRAFT202012.subresources_of(each)
+            if "$ref" in each:
+                waiting.append(_target_of(each["$ref"], schema))
+    return list(found.values())
 
 
 def _target_of(reference: str, schema: Schema) -> Any:
     root = DRAFT202012.create_resource(schema)
-    return Registry().resolver_with_root(root).lookup(reference).contents
+    try:
+        return Registry().resolver_with_root(root).lookup(reference).contents
+    except Unresolvable:
+        raise UsageError(f"--schema refers to {reference}, which it does not hold.") from None
