@@ -37,9 +37,9 @@ def read_schema(given: str | Mapping[str, Any]) -> Schema:
         )
     try:
         dialect_of(schema).check_schema(schema, format_checker=None)  # type: ignore[call-arg]
-        _subschemas(schema)
     except SchemaError as error:
         raise UsageError(f"{name} is no JSON Schema: {error.json_path}: {error.message}.") from None
+    _subschemas(schema)  # It follows each reference, and refuses one that leads nowhere.
     return schema
 
 

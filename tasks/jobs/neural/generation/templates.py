@@ -29,8 +29,10 @@ def check_template(spec: Generate, files: ModelFiles) -> None:
             f"--system needs a chat template, which {spec.model} does not have. "
             "Put the text into --prompt."
         )
+    if not spec.template_variables:
+        return
+    names = {token for _, kind, token in Environment().lex(template) if kind == "name"}
     for name in spec.template_variables:
-        names = {token for _, kind, token in Environment().lex(template) if kind == "name"}
         if name not in names - _TAKEN:
             option = "--template-option" if name in spec.template_options else "--no-thinking"
             raise UsageError(
