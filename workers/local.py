@@ -2,7 +2,8 @@
 
 They run in a process group of their own, so Ctrl-C does not reach them. The group's leader is a
 shell that waits on a pipe from us. However we end, kill -9 included, the pipe closes, and the shell
-removes the scratch folder and kills its group.
+kills its group. A second shell waits for the first, and removes the scratch folder once nothing
+writes there.
 """
 
 import json
@@ -17,6 +18,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 from threading import Lock
+from typing import IO
 
 from shardmill.broker.errors import BrokerError, JobFailed, UsageError
 from shardmill.broker.install.embedded import server_command
@@ -27,7 +29,9 @@ from shardmill.workers.capacity import default_slots
 from shardmill.workers.devices import find_devices
 from shardmill.workers.streams import IS_LOCAL
 
-_GUARD = 'trap "" HUP INT TERM; read _; rm -rf -- "$1"; kill -9 0'
+_GUARD = 'trap "" HUP INT TERM; read _; kill -9 0'
+#: A killed process may still finish the system call that it is in.
+_SWEEPER = 'trap "" HUP INT TERM; read _; rm -rf -- "$1" || { sleep 1; rm -rf -- "$1"; }'
 _MAX_SOCKET_FOLDER = 60  # A socket's whole path must fit in about 100 bytes.
 _START_SECONDS = 30
 _STDERR = 2
@@ -43,15 +47,9 @@ class LocalCluster:
         self.url = f"unix://{self._socket}"
         self._workers: dict[tuple[str, ...], subprocess.Popen[bytes]] = {}
         self._lock = Lock()
-        self._processes = [
-            subprocess.Popen(
-                ["/bin/sh", "-c", _GUARD, "shardmill-guard", self._folder],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                process_group=0,
-            )
-        ]
+        guard = _shell([_GUARD, "shardmill-guard"], subprocess.PIPE)
+        sweeper = _shell([_SWEEPER, "shardmill-sweeper", str(self._folder)], guard.stdout)
+        self._processes = [guard, sweeper]
         os.register_at_fork(after_in_child=self._disown)
         try:
             self._broker = self._start(server_command(self._socket))
@@ -91,7 +89,7 @@ class LocalCluster:
                 os.killpg(guard.pid, signal.SIGKILL)  # Unreaped, so that id is still ours.
             for process in processes:
                 process.communicate()
-            shutil.rmtree(self._folder, ignore_errors=True)
+            shutil.rmtree(self._folder, ignore_errors=True)  # In case the sweeper was killed.
 
     def _disown(self) -> None:
         """Forget the cluster in a forked child, which must not keep its pipe open or stop it."""
@@ -144,3 +142,14 @@ class LocalCluster:
         if process.returncode and process.returncode < 0:
             return f"by signal {-process.returncode}"
         return self._log.read_text(errors="replace").strip().rpartition("\n")[2]
+
+
+def _shell(script: list[str], stdin: int | IO[bytes] | None) -> subprocess.Popen[bytes]:
+    """Start a shell as the leader of a new process group. Its stdout closes when it ends."""
+    return subprocess.Popen(
+        ["/bin/sh", "-c", *script],
+        stdin=stdin,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        process_group=0,
+    )
