@@ -17,10 +17,10 @@ import click
 import torch
 import transformers
 
-from shardmill.client import Generate, Ner
+from shardmill.client import Ner
 from shardmill.tasks.api.registry import record_job_type_of
 from shardmill.tasks.corpus.records import Record
-from shardmill.tasks.jobs.neural import generation
+from shardmill.tasks.jobs.neural.engines import in_worker
 from shardmill.tasks.jobs.neural.generation.sampler import Sampler
 from shardmill.tasks.jobs.neural.generation.sequence import Sequence
 from shardmill.tasks.jobs.neural.models.model import Model
@@ -137,10 +137,10 @@ def generate(
 def _ours(network: Any, requests: list[Request]) -> list[list[int]]:
     sequences = [Sequence(prompt, max_new_tokens) for prompt, max_new_tokens in requests]
     with torch.inference_mode():
-        generation.generate(
+        in_worker.generate(
             Model(network, ModelFiles("", Path(), None), DEVICE),
             sequences,
-            Sampler(Generate(), set(), None),
+            Sampler(set()),
         )
     return [sequence.tokens for sequence in sequences]
 

@@ -14,16 +14,17 @@ from typing import Literal
 import click
 import torch
 import transformers
+from llguidance import LLMatcher
 from pydantic import BaseModel, Field
 
-from shardmill.client import Generate
-from shardmill.tasks.api import or_failure
-from shardmill.tasks.jobs.neural.generation import generate
-from shardmill.tasks.jobs.neural.generation.constraints import JsonSchema
+from shardmill.tasks.jobs.neural.engines.in_worker import generate
+from shardmill.tasks.jobs.neural.generation.grammars import grammar_of
 from shardmill.tasks.jobs.neural.generation.guide import Guide
 from shardmill.tasks.jobs.neural.generation.prompts import Prompter
 from shardmill.tasks.jobs.neural.generation.sampler import Sampler
 from shardmill.tasks.jobs.neural.generation.sequence import Sequence
+from shardmill.tasks.jobs.neural.llm.constraints import JsonSchema
+from shardmill.tasks.jobs.neural.llm.requests import Request
 from shardmill.tasks.jobs.neural.models.model import Model
 from shardmill.tasks.jobs.neural.models.resolve import find_model
 from shardmill.tasks.jobs.neural.models.speedups import speed_up_small_batches
@@ -47,16 +48,19 @@ class Extraction(BaseModel):
 def main(conllu: Path, sentences: int, runs: int) -> None:
     lines = conllu.read_text("utf-8").splitlines()
     texts = [line.partition(" = ")[2] for line in lines if line.startswith("# text =")][:sentences]
-    model, spec = _load(), Generate()
-    prompter = Prompter(spec, model.reader, datetime.now())
-    prompts = [prompter.tokens(_TASK + text) for text in texts]
+    model = _load()
+    prompter = Prompter(model.reader, datetime.now())
+    prompts = [prompter.tokens(Request(prompt=_TASK + text, max_new_tokens=1)) for text in texts]
     constraint = JsonSchema(Extraction.model_json_schema())
-    guided = Sampler(spec, model.ends, model.reader, Guide(constraint, model))
-    endless = Sampler(spec, set(), model.reader)
+    matcher = LLMatcher(model.vocabulary, grammar_of(constraint))
+    guided, endless = Sampler(model.ends), Sampler(set())
 
     with_schema, without = [], []
     for _ in range(runs):
-        sequences = [Sequence(prompt, _MAX_NEW_TOKENS) for prompt in prompts]
+        sequences = [
+            Sequence(prompt, _MAX_NEW_TOKENS, guide=Guide("--schema", matcher))
+            for prompt in prompts
+        ]
         with_schema.append(_tokens_a_second(model, sequences, guided))
         as_long = [Sequence(each.prompt, len(each.tokens)) for each in sequences]
         without.append(_tokens_a_second(model, as_long, endless))
@@ -64,13 +68,13 @@ def main(conllu: Path, sentences: int, runs: int) -> None:
     click.echo(f"The schema costs {1 - median(with_schema) / median(without):.1%}.")
 
     outcomes = Counter[str]()
-    for row in map(guided.row, sequences):
-        checked = or_failure(constraint.with_output, row) if isinstance(row, dict) else row
-        if isinstance(checked, Exception):
-            outcomes[str(checked).partition(" It is: ")[0]] += 1
-        else:
-            Extraction.model_validate(checked["output"])
+    for sequence in sequences:
+        try:
+            text = model.reader.text_of(sequence.tokens)
+            Extraction.model_validate(constraint.checked_output(text, str(sequence.end)))
             outcomes["It fits."] += 1
+        except ValueError as error:
+            outcomes[str(error).partition(" It is: ")[0]] += 1
     for outcome, count in outcomes.most_common():
         click.echo(f"{count}: {outcome}")
 

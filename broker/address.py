@@ -1,5 +1,6 @@
 """Where the broker is, in the forms that redis-py, Celery and people read."""
 
+import os
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -34,6 +35,11 @@ _MOST_THREADS, _ASYNC_CONNECTIONS = 10_000, 16
 class Address:
     #: The URL with its password, so it is never shown. `str()` gives the address without.
     url: str = field(repr=False)
+
+    @classmethod
+    def of_this_pool(cls) -> Self:
+        """Return a worker's broker as it stands. The settings' password may be another's."""
+        return cls(os.environ["SHARDMILL_BROKER_URL"])
 
     @classmethod
     def resolve(cls, url: str | None = None) -> Self:

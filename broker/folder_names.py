@@ -7,6 +7,7 @@ OUT/_work/model           the job's tokenizer or grammar, so that every worker h
 OUT/_work/count-7.done    a unit's receipt, beside the files that it made
 OUT/_work/.alive          rewritten while the owner runs: see `tasks/output/liveness.py`
 OUT/_work/.staged/        changes that are under way: see `tasks/output/staging.py`
+OUT/.journal/             costly results of unfinished units: see `tasks/api/journal.py`
 OUT/.records/             the records that a client sent in place of files
 """
 
@@ -19,6 +20,7 @@ INDEX = f"{WORK}/index.json"
 ERRORS = "errors.jsonl"
 MANIFEST = "manifest.json"
 REPORT = "report.html"
+JOURNAL = ".journal"
 UPLOADS = ".records"
 
 

@@ -121,6 +121,8 @@ class Estimate(Message):
     failed: int
     seconds: float
     output_bytes: int
+    #: Sums over all rows, such as a language model's "completion_tokens".
+    totals: dict[str, int]
     #: The records that were run, and the slots that the time assumes.
     sampled: int
     slots: int
@@ -172,6 +174,8 @@ class JobStatus(Message):
     #: Whether it has come to the stage that reads the corpus, and that stage's account so far.
     is_reading: bool
     records: Records
+    #: Sums over the rows so far, such as a language model's "completion_tokens".
+    totals: dict[str, int]
     #: The places and reasons of a few failed records.
     failures: list[str]
     #: What the workers want the user to know, oldest first.

@@ -1,6 +1,7 @@
 """The queues, and the groups in which workers serve them.
 
-A plugin's job has a queue of its own name. map has one for each module, such as `map.cleaning`.
+A plugin's job has a queue of its own name. map has one for each module, such as `map.cleaning`,
+and each endpoint has one, such as `endpoint.http://127.0.0.1:8000/v1`.
 """
 
 from collections.abc import Iterable, Sequence
@@ -16,6 +17,8 @@ KEY_PREFIX = "shardmill:"
 CONTROL = "control"
 
 GROUPS = ("cpu", "gpu")
+#: The queues whose units hand their work to a server. Each has a pool of that name.
+VLLM, ENDPOINT = "vllm", "endpoint"
 
 
 class _Needs(NamedTuple):
@@ -31,7 +34,9 @@ BUILT_IN_QUEUES = {
     "bpe": _Needs("cpu", "bpe"),
     "annotate": _Needs("cpu", "annotate"),
     **dict.fromkeys(TRANSFORMER_QUEUES, _ON_GPU),
+    VLLM: _ON_GPU,
 }
+_OUR_QUEUES = BUILT_IN_QUEUES | _BY_MODULE | {ENDPOINT: _Needs(ENDPOINT, "worker")}
 
 
 def control_of(queue: str) -> str:
@@ -51,7 +56,13 @@ def served_with(queue: str) -> str:
 
 def family_of(queue: str) -> str:
     """Return a queue's name as `--queues` takes it: "map" for "map.cleaning"."""
-    return queue.partition(".")[0] if module_of(queue) else queue
+    return queue.partition(".")[0] if module_of(queue) or endpoint_of(queue) else queue
+
+
+def endpoint_of(queue: str) -> str | None:
+    """Return the URL that a worker must be given to serve a queue."""
+    family, _, url = queue.partition(".")
+    return url if family == ENDPOINT and url else None
 
 
 def module_of(queue: str) -> str | None:
@@ -74,6 +85,10 @@ def how_to_serve(queue: str) -> str:
     command = "shardmill worker --queues gpu" if group_of(queue) == "gpu" else "shardmill worker"
     if module := module_of(queue):
         return f"{command} --import {module}"
+    if url := endpoint_of(queue):
+        return f"{command} --endpoint {url}"
+    if queue == VLLM:
+        return f"{command}, with vllm on its PATH or as SHARDMILL_VLLM_COMMAND"
     is_built_in = queue in BUILT_IN_QUEUES or queue == CONTROL
     return command if is_built_in else f"{command}, where the job's package is installed"
 
@@ -87,6 +102,8 @@ def expand(names: Iterable[str], modules: Sequence[str] = ()) -> list[str]:
             raise UsageError(f'There is no queue "{name}". Choose among: {choices}.')
         if name in _BY_MODULE and not modules:
             raise UsageError(f"The queue {name} runs your own functions. Give --import MODULE.")
+        if name == ENDPOINT:  # Its queues follow from the worker's --endpoint.
+            continue
         for queue in (each for each in known if name in (each, known[each].group)):
             queues += [f"{queue}.{m}" for m in modules] if queue in _BY_MODULE else [queue]
     return list(dict.fromkeys(queues))
@@ -94,12 +111,11 @@ def expand(names: Iterable[str], modules: Sequence[str] = ()) -> list[str]:
 
 def _needs_of(queue: str) -> _Needs:
     family = family_of(queue)
-    built_in = BUILT_IN_QUEUES.get(family) or _BY_MODULE.get(family)
-    return built_in or _all_queues().get(queue, _ON_CPU)
+    return _OUR_QUEUES.get(family) or _all_queues().get(queue, _ON_CPU)
 
 
 def _all_queues() -> dict[str, _Needs]:
-    queues = BUILT_IN_QUEUES | _BY_MODULE
+    queues = dict(_OUR_QUEUES)
     for spec_type in all_spec_types():
         for queue in spec_type.all_queues():
             queues.setdefault(queue, _ON_GPU if spec_type.group == "gpu" else _ON_CPU)

@@ -1,5 +1,7 @@
 """Settings, each from an environment variable such as SHARDMILL_BROKER_URL."""
 
+import shlex
+import shutil
 from pathlib import Path
 from typing import Literal, Self
 
@@ -38,6 +40,14 @@ class Settings(BaseSettings):
     #: What the gpu group runs on, and how much of its memory loaded models may take.
     device: DeviceChoice = "auto"
     model_memory: ByteSize | None = None
+    #: The key for the worker's endpoints, or a line "URL KEY" for each.
+    endpoint_key: SecretStr | None = None
+    endpoint_key_file: FilePath | None = None
+    #: How long a server may take for one reply.
+    reply_seconds: float = Field(default=600, gt=0, le=_MONTH)
+    #: vLLM's program, and more arguments for its `serve`. Both are split as a shell would.
+    vllm_command: str = "vllm"
+    vllm_options: str = ""
 
     @field_validator("cache_dir")
     @classmethod
@@ -59,6 +69,12 @@ class Settings(BaseSettings):
 
     def password_of_flower(self) -> str | None:
         return _secret(self.flower_password, self.flower_password_file)
+
+    def key_of_endpoints(self) -> str | None:
+        return _secret(self.endpoint_key, self.endpoint_key_file)
+
+    def has_vllm(self) -> bool:
+        return any(map(shutil.which, shlex.split(self.vllm_command)[:1]))
 
 
 def _secret(given: SecretStr | None, file: Path | None) -> str | None:

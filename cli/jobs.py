@@ -10,7 +10,7 @@ import click
 
 from shardmill.broker.errors import UsageError
 from shardmill.broker.install import extras
-from shardmill.broker.queues import extra_of, group_of
+from shardmill.broker.queues import endpoint_of, extra_of, group_of
 from shardmill.broker.settings import DeviceChoice, Settings
 from shardmill.broker.specs import RecordSpec, Spec, Transcribe
 from shardmill.cli.following import DONE, DONE_WITH_FAILED_RECORDS, await_plan, follow
@@ -135,6 +135,8 @@ class _Invocation:
                 "--device is for a job without a broker. "
                 "On a cluster, use: shardmill worker --queues gpu --device NAME"
             )
+        if self.workers and endpoint_of(self.spec.queue_name):
+            raise UsageError("One process keeps all requests in flight. Leave out --workers.")
         if self.workers and is_on_device:
             raise UsageError(
                 "A job of the gpu group gets one process for each device. Leave out --workers."

@@ -13,10 +13,11 @@ from platformdirs import user_data_path
 from pydantic import ByteSize, TypeAdapter, ValidationError
 
 from shardmill.broker.address import Address, reachable_name
+from shardmill.broker.endpoints import base_url
 from shardmill.broker.errors import UsageError
 from shardmill.broker.install import extras
 from shardmill.broker.ledger.ledger import Ledger
-from shardmill.broker.queues import GROUPS, expand, extra_of, group_of
+from shardmill.broker.queues import ENDPOINT, GROUPS, VLLM, expand, extra_of, group_of
 from shardmill.broker.settings import DeviceChoice, Settings
 from shardmill.broker.specs.spec import locate_if_path
 from shardmill.cli.options import broker_option, device_option
@@ -34,6 +35,13 @@ def _size(text: str) -> int:
         return TypeAdapter(ByteSize).validate_python(text)
     except ValidationError:
         raise click.BadParameter("Give a size such as 12GB.") from None
+
+
+def _endpoint(text: str) -> str:
+    try:
+        return base_url(text)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
 
 
 def _worker_options(default_queues: str) -> Callable[[Any], Any]:
@@ -73,6 +81,15 @@ def _worker_options(default_queues: str) -> Callable[[Any], Any]:
             "map run its functions. Repeat it for more.",
         ),
         click.option(
+            "--endpoint",
+            "endpoints",
+            metavar="URL",
+            type=_endpoint,
+            multiple=True,
+            help="Let jobs call this OpenAI-compatible server, with this worker's "
+            "SHARDMILL_ENDPOINT_KEY. Repeat it for more.",
+        ),
+        click.option(
             "--root",
             metavar="PATH|URL",
             multiple=True,
@@ -96,7 +113,7 @@ def worker(queues: str | None, broker: str | None, **options: Any) -> None:
 
     SIGTERM or Ctrl-C lets the running units end. A second one stops at once.
     """
-    served = _installed(queues or "cpu", options["modules"])
+    served = _installed(queues or "cpu", options["modules"], options.pop("endpoints"))
     address = _reachable(broker)
     pools = _pools(served, **options)
     from shardmill.workers.supervisor import Supervisor
@@ -168,7 +185,7 @@ def up(
     """
     modules = options["modules"]
     groups = [group for group in GROUPS if any(map(_can_serve, expand([group], modules)))]
-    served = _installed(queues or ",".join(groups) or "cpu", modules)
+    served = _installed(queues or ",".join(groups) or "cpu", modules, options.pop("endpoints"))
     pools = _pools(served, **options)
     from shardmill.workers.standalone import Standalone
     from shardmill.workers.supervisor import Supervisor
@@ -231,18 +248,25 @@ def _pools(
     return pools_for(queues, concurrency, devices, preload=requests)
 
 
-def _installed(names: str, modules: Sequence[str]) -> list[str]:
+def _installed(names: str, modules: Sequence[str], endpoints: Sequence[str]) -> list[str]:
     """Return the queues to serve. A group means those of its queues that this install can."""
     listed = [name.strip() for name in names.split(",")]
     for name in listed:
         queues = expand([name], modules)
-        if not any(map(_can_serve, queues)):
+        if queues and not any(map(_can_serve, queues)):
             extras.require(extra_of(queues[0]))
-    return list(filter(_can_serve, expand(listed, modules)))
+    if VLLM in listed:
+        extras.require_vllm()
+    if ENDPOINT in listed and not endpoints:
+        raise UsageError("The queue endpoint needs a server to call. Give --endpoint URL.")
+    if endpoints:
+        extras.require(extra_of(ENDPOINT))
+    own = [f"{ENDPOINT}.{url}" for url in dict.fromkeys(endpoints)]
+    return [*filter(_can_serve, expand(listed, modules)), *own]
 
 
 def _can_serve(queue: str) -> bool:
-    return extras.is_installed(extra_of(queue))
+    return extras.is_installed(extra_of(queue)) and (queue != VLLM or Settings.load().has_vllm())
 
 
 def _announce(pools: list["Pool"], address: Address) -> None:

@@ -1,5 +1,7 @@
 """Jobs and their results, in words."""
 
+from collections.abc import Mapping
+
 from rich.filesize import decimal
 
 from shardmill.broker.figures import duration, figures_of
@@ -17,11 +19,7 @@ def describe(summary: Summary, seconds: float, *, is_here: bool) -> str:
     output = summary.output if is_here or not summary.host else f"{summary.host}:{summary.output}"
     rows = {
         "records": _account(records),
-        **{
-            name.replace("_", " "): f"{value:,}" if isinstance(value, int) else str(value)
-            for name, value in summary.result.items()
-            if not isinstance(value, dict)
-        },
+        **_figures(summary.result),
         "output": f"{output} ({some_of(summary.files) or 'no rows'})",
     }
     warnings = list(summary.warnings)
@@ -39,6 +37,7 @@ def describe_estimate(estimate: Estimate) -> str:
     failing = f", of which {estimate.failed:,} fail" if estimate.failed else ""
     rows = {
         "records": f"{estimate.records:,}{failing}",
+        **_figures(estimate.totals),
         "time": f"{duration(estimate.seconds)}, with {estimate.slots} at once",
         "output": decimal(estimate.output_bytes),
     }
@@ -50,6 +49,7 @@ def describe_job(job: JobStatus) -> str:
     rows = {
         **{stage.name: figures_of(stage, is_live=is_live) for stage in job.stages if stage.measure},
         "records": _account(job.records),
+        **_figures(job.totals),
         "output": job.output,
     }
     notes = [*notices_of(job, expects_worker=False), *job.failures, *filter(None, [job.error])]
@@ -69,6 +69,14 @@ def describe_jobs(jobs: list[JobStatus]) -> str:
     rows = [header, *map(cells, jobs)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def _figures(values: Mapping[str, object]) -> dict[str, str]:
+    return {
+        name.replace("_", " "): f"{value:,}" if isinstance(value, int) else str(value)
+        for name, value in values.items()
+        if not isinstance(value, dict)
+    }
 
 
 def _account(records: Records) -> str:

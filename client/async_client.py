@@ -251,6 +251,11 @@ def _estimate(parts: list[Measurement], slots: int, limit: int | None, seconds: 
         failed=round(share * sum(part.failed for part in parts)),
         seconds=overhead + share * sum(part.work_seconds for part in parts) * rounds_per_shard,
         output_bytes=round(share * sum(part.output_bytes for part in parts)),
+        totals={
+            name: round(share * sum(part.totals.get(name, 0) for part in parts))
+            for part in parts
+            for name in part.totals
+        },
         sampled=sum(part.sampled for part in parts),
         slots=slots,
     )

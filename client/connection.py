@@ -10,7 +10,15 @@ from shardmill.broker.install import extras
 from shardmill.broker.ledger.status import Overview, read_overview
 from shardmill.broker.link import AsyncLink, BlockingLink, Link
 from shardmill.broker.messages import JobStatus, Request
-from shardmill.broker.queues import extra_of, group_of, how_to_serve, module_of
+from shardmill.broker.queues import (
+    VLLM,
+    endpoint_of,
+    extra_of,
+    family_of,
+    group_of,
+    how_to_serve,
+    module_of,
+)
 from shardmill.broker.settings import DeviceChoice, Settings
 from shardmill.broker.specs import Spec
 
@@ -24,7 +32,7 @@ class Connection:
     def __init__(self, link: Link, cluster: "LocalCluster | None" = None) -> None:
         self.link, self.cluster = link, cluster
         self.lease_seconds = Settings.load().lease_seconds
-        #: The queues of map for which a worker has been seen.
+        #: The queues of modules and endpoints for which a worker has been seen.
         self._offered: set[str] = set()
 
     @classmethod
@@ -40,16 +48,18 @@ class Connection:
         return cls(link(Address(cluster.url)), cluster)
 
     async def prepare_for(self, spec: Spec) -> None:
-        """Start a local worker for a job, or refuse a function that no cluster's worker offers."""
+        """Start a local worker for a job, or refuse a function or an endpoint that none offers."""
         queue = spec.queue_name
         if self.cluster:
             extras.require(extra_of(queue))
+            if queue == VLLM:
+                extras.require_vllm()
             self.cluster.serve(spec)
-        elif module_of(queue) and queue not in self._offered:
+        elif family_of(queue) != queue and queue not in self._offered:
             await self._check_offered(queue)
 
     async def _check_offered(self, queue: str) -> None:
-        """Refuse a queue of map that no live worker serves.
+        """Refuse a module's or an endpoint's queue that no live worker serves.
 
         Without any worker, the job just waits.
         """
@@ -59,10 +69,12 @@ class Connection:
                 self._offered.add(queue)
                 return
             if time.monotonic() > deadline:
-                raise UsageError(
-                    f"No {group_of(queue)} worker of this cluster has imported {module_of(queue)}. "
-                    f"Start one with: {how_to_serve(queue)}"
+                lack = (
+                    f"No {group_of(queue)} worker of this cluster has imported {module_of(queue)}"
                 )
+                if url := endpoint_of(queue):
+                    lack = f"No worker of this cluster may call {url}"
+                raise UsageError(f"{lack}. Start one with: {how_to_serve(queue)}")
             await self.link.pause(0.1)
 
     async def job_with(self, key: str | None) -> str | None:

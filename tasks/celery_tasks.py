@@ -1,6 +1,7 @@
 """The Celery tasks: run a unit, join a team, reply to a request."""
 
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from celery import Celery
@@ -11,6 +12,7 @@ from shardmill.broker.ledger.ledger import Ledger
 from shardmill.broker.ledger.team import Member, TeamLost
 from shardmill.broker.messages import UnitId
 from shardmill.broker.rpc.inbox import Inbox
+from shardmill.tasks.api.draining import run_until_draining
 from shardmill.tasks.api.registry import job_type_of
 from shardmill.tasks.rpc.replies import reply_to_all
 from shardmill.tasks.runtime.attempt import RESUME, Attempt, LeaseLost
@@ -39,6 +41,8 @@ def bind(app: Celery, ledger: Ledger) -> None:
                 events.send("task-progress", uuid=uuid, result=attempt.describe())
 
         with heartbeat(show_in_flower, _FLOWER_SECONDS):
+            if app.conf.get("calls_servers"):
+                return run_until_draining(partial(attempt.run, work_on))
             return attempt.run(_work_in_turn)
 
     @app.task(name=ASSIST, shared=False, lazy=False)

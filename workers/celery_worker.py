@@ -16,6 +16,7 @@ from shardmill.broker.app import create_app
 from shardmill.broker.ledger.ledger import Ledger
 from shardmill.broker.queues import CONTROL
 from shardmill.broker.rpc.requests import RunRequest
+from shardmill.tasks.api.draining import finish_draining
 from shardmill.tasks.celery_tasks import bind
 from shardmill.tasks.jobs.map.importing import import_allowed
 from shardmill.workers import responder
@@ -33,22 +34,24 @@ class SlotLoader(AppLoader):
     """Sets a pool's processes up. Celery calls it in the pool, and again in each slot."""
 
     def on_worker_init(self) -> None:
-        bind(self.app, Ledger(_address()))
+        bind(self.app, Ledger(Address.of_this_pool()))
 
     def on_worker_process_init(self) -> None:
         if self.app.conf.get("runs_bulk_units"):
             hand_over_streams()
             import_allowed()
-        if slot := self.app.conf.get("device_slot"):
+        if slot := self.app.conf.get("only_slot"):
             preload_job_types(slot["job_types"])  # Meanwhile the first job is being planned.
             preload = list(map(RunRequest.model_validate_json, slot["preload"]))
-            stop = responder.start_threads(slot["queues"], _address(), preload)
-            signals.worker_process_shutdown.connect(lambda **details: stop(), weak=False)
+            stop_responders = responder.start_threads(
+                slot["queues"], Address.of_this_pool(), preload, self.app.conf.calls_servers
+            )
 
+            def finish(**details: Any) -> None:
+                stop_responders()
+                finish_draining()
 
-def _address() -> Address:
-    """Return the pool's broker as it stands. The settings' password may be another broker's."""
-    return Address(os.environ["SHARDMILL_BROKER_URL"])
+            signals.worker_process_shutdown.connect(finish, weak=False)
 
 
 def run_pool(pool: Pool, address: Address, supervisor: int) -> None:
@@ -76,12 +79,14 @@ def run_pool(pool: Pool, address: Address, supervisor: int) -> None:
     celery: Any = create_app(address, loader=f"{__name__}:SlotLoader")
     if pool.is_on_device:  # CUDA and Metal do not survive a fork.
         celery.conf.worker_pool_start_method = "spawn"
+    if pool.is_on_device or pool.calls_servers:
         preload = [request.model_dump_json() for request in pool.preload]
-        celery.conf.device_slot = {
+        celery.conf.only_slot = {
             "queues": pool.queues,
             "job_types": [*pool.job_types],
             "preload": preload,
         }
+    celery.conf.calls_servers = pool.calls_servers
     celery.conf.runs_bulk_units = pool.name != CONTROL
     celery.conf.worker_redirect_stdouts = False  # What a user's function prints stays as it is.
     celery.conf.worker_proc_alive_timeout = _SLOT_START_SECONDS

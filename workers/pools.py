@@ -5,7 +5,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from shardmill.broker.address import Address
-from shardmill.broker.queues import CONTROL, control_of, family_of, group_of
+from shardmill.broker.queues import (
+    CONTROL,
+    ENDPOINT,
+    VLLM,
+    control_of,
+    endpoint_of,
+    family_of,
+    group_of,
+)
 from shardmill.broker.rpc.requests import RunRequest
 from shardmill.broker.specs.registry import all_spec_types, parse_spec, spec_type_of
 from shardmill.tasks.api.device import Device
@@ -32,10 +40,17 @@ class Pool(NamedTuple):
 
     @property
     def is_on_device(self) -> bool:
-        return self.device is not None and self.name != CONTROL
+        return self.device is not None and self.name not in (CONTROL, VLLM)
+
+    @property
+    def calls_servers(self) -> bool:
+        """Whether its one slot only feeds servers, and so works on several units at once."""
+        return self.name in (VLLM, ENDPOINT)
 
     def describe(self, address: Address) -> str:
-        if self.device and self.is_on_device:
+        if self.name == ENDPOINT:
+            return f"{', '.join(filter(None, map(endpoint_of, self.queues)))} at {address}"
+        if self.device and self.name != CONTROL:
             return f"{', '.join(self.queues)} at {address}, on {self.device.name}"
         queues = [CONTROL] if self.name == CONTROL else self.queues
         return f"{', '.join(queues)} at {address}, {self.slots} at once"
@@ -64,10 +79,20 @@ def pools_for(
     pools = []
     if cpu := [queue for queue in queues if group_of(queue) == "cpu"]:
         pools.append(pool("cpu", cpu, concurrency or capacity.default_slots()))
-    if gpu := [queue for queue in queues if group_of(queue) == "gpu"]:
+    if endpoints := list(filter(endpoint_of, queues)):
+        pools.append(pool(ENDPOINT, endpoints, 1))
+    if VLLM in queues:
+        pools.append(pool(VLLM, [VLLM], 1, _as_one(devices)))
+    if gpu := [queue for queue in queues if group_of(queue) == "gpu" and queue != VLLM]:
         pools += [pool(f"gpu{number}", gpu, 1, each) for number, each in enumerate(devices)]
     control = [CONTROL, *map(control_of, queues)]
-    return [*pools, Pool(CONTROL, control, _CONTROL_SLOTS, device=devices[0] if gpu else None)]
+    return [*pools, Pool(CONTROL, control, _CONTROL_SLOTS, device=next(iter(devices), None))]
+
+
+def _as_one(devices: Sequence[Device]) -> Device:
+    """Return a device that stands for all, for the process that shares them out among servers."""
+    name, pin = ", ".join(each.name for each in devices), ",".join(each.pin for each in devices)
+    return devices[0]._replace(name=name, pin=pin)
 
 
 def preload_job_types(implementations: Sequence[str]) -> None:

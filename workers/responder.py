@@ -2,6 +2,7 @@
 
 On the cpu group a responder is a process, so the system shares the cores for us. A GPU has only
 one process. There it is a thread, which gets the device between two batches of a bulk unit.
+Where a server does the work, requests need no turns, and each batch of them has a thread.
 """
 
 import logging
@@ -10,7 +11,9 @@ import signal
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from threading import Event, Thread
 
 from shardmill.broker.address import Address
@@ -33,6 +36,7 @@ _TURN_SECONDS = 2  # After that, a long request takes turns with other work.
 #: The requests in one batch. A process takes fewer, so that the others get some.
 _MOST_IN_A_PROCESS, _MOST_ON_A_DEVICE = 32, 256
 _THREADS = 2  # So that a short request need not wait for the end of a long one.
+_MOST_CALLERS = 512
 
 
 def warm(requests: Sequence[RunRequest]) -> None:
@@ -53,19 +57,25 @@ def run_process(queues: Sequence[str], address: Address, supervisor: int) -> Non
     # map imports its module on demand. Other jobs may need one, as for spaCy's components.
     if not all(map(module_of, queues)):
         import_allowed()
-    _serve(queues, address, _MOST_IN_A_PROCESS, lambda: not signals and os.getppid() == supervisor)
+    reply = partial(_reply_in_turn, _MOST_IN_A_PROCESS)
+    _serve(queues, address, reply, lambda: not signals and os.getppid() == supervisor)
 
 
 def start_threads(
-    queues: Sequence[str], address: Address, preload: Sequence[RunRequest]
+    queues: Sequence[str], address: Address, preload: Sequence[RunRequest], calls_servers: bool
 ) -> Callable[[], None]:
-    """Start a device's responders. Return a function that stops them after their requests."""
-    stopping = Event()
+    """Start a slot's responders. Return a function that stops them after their requests."""
+    stopping, callers = Event(), ThreadPoolExecutor(_MOST_CALLERS)
+
+    def reply_at_once(inbox: Inbox, queue: str, name: str) -> None:
+        callers.submit(_reply, _MOST_IN_A_PROCESS, inbox, queue, name)
+
+    reply = reply_at_once if calls_servers else partial(_reply_in_turn, _MOST_ON_A_DEVICE)
 
     def serve(requests: Sequence[RunRequest]) -> None:
         with TURNS.taken(float("inf")):
             warm(requests)
-        _serve(queues, address, _MOST_ON_A_DEVICE, lambda: not stopping.is_set())
+        _serve(queues, address, reply, lambda: not stopping.is_set())
 
     warm_ups = [preload] + [[]] * (_THREADS - 1)  # One thread is enough to load the models.
     threads = [Thread(target=serve, args=[requests], daemon=True) for requests in warm_ups]
@@ -76,19 +86,32 @@ def start_threads(
         stopping.set()
         for thread in threads:
             thread.join()
+        callers.shutdown()
 
     return stop
 
 
-def _serve(queues: Sequence[str], address: Address, most: int, go_on: Callable[[], bool]) -> None:
+def _reply(most: int, inbox: Inbox, queue: str, name: str) -> None:
+    if requests := inbox.take(name, queue, most):
+        reply_to_all(inbox, requests)
+
+
+def _reply_in_turn(most: int, inbox: Inbox, queue: str, name: str) -> None:
+    with TURNS.taken(_TURN_SECONDS):
+        _reply(most, inbox, queue, name)
+
+
+def _serve(
+    queues: Sequence[str],
+    address: Address,
+    reply: Callable[[Inbox, str, str], None],
+    go_on: Callable[[], bool],
+) -> None:
     inbox, order = Inbox(Ledger(address)), deque(queues)
     while go_on():
         with suppress(BrokerError):  # The pools report it. The callers will send again.
             if found := inbox.next_run(order, _WAIT_SECONDS):
-                queue, name = found
                 order.rotate()  # The first list that has a request is served.
-                with TURNS.taken(_TURN_SECONDS):
-                    if requests := inbox.take(name, queue, most):
-                        reply_to_all(inbox, requests)
+                reply(inbox, *found)
             continue
         time.sleep(_WAIT_SECONDS)

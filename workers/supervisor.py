@@ -12,7 +12,9 @@ from multiprocessing.connection import wait
 from pathlib import Path
 from tempfile import mkdtemp
 
+from shardmill.broker import endpoints
 from shardmill.broker.address import Address
+from shardmill.broker.queues import endpoint_of
 from shardmill.broker.wording import WORKER_NAME
 from shardmill.tasks.runtime.heartbeat import CLAIMS
 from shardmill.workers import capacity, responder
@@ -39,6 +41,9 @@ class Supervisor:
         """Serve until SIGTERM or SIGINT. Running work may then end, unless a second one comes."""
         for stop in STOP_SIGNALS:
             signal.signal(stop, self._stop)
+        endpoints.allow(
+            [url for pool in self._pools for url in map(endpoint_of, pool.queues) if url]
+        )
         claims = Path(mkdtemp(prefix="shardmill-"))
         os.environ.update({WORKER_NAME: self._name, CLAIMS: str(claims)})
         keeper = self._start_keeper(claims)

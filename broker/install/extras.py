@@ -4,18 +4,24 @@ import os
 from importlib.util import find_spec
 
 from shardmill.broker.errors import UsageError
+from shardmill.broker.settings import Settings
 from shardmill.broker.wording import WORKER_NAME, this_worker
 
 _WORKER = (
+    "aiohttp",
     "celery",
     "fsspec",
     "isal",
+    "iso639",
     "jinja2",
+    "jsonschema",
+    "langcodes",
     "msgspec",
     "orjson",
     "psutil",
     "pyarrow",
     "rattler",
+    "regex",
     "sentencex",
 )
 _MODULES = {
@@ -25,10 +31,9 @@ _MODULES = {
     "neural": (
         *_WORKER,
         "av",
-        "jsonschema",
-        "langcodes",
         "llguidance",
         "onnxruntime",
+        "peft",
         "silero_vad",
         "torch",
         "transformers",
@@ -48,4 +53,12 @@ def require(extra: str) -> None:
         raise UsageError(
             f'This needs Shardmill\'s "{extra}" extra{where}. '
             f'Install it with: pip install "shardmill[{extra}]"'
+        )
+
+
+def require_vllm() -> None:
+    if not (settings := Settings.load()).has_vllm():
+        raise UsageError(
+            f"There is no program {settings.vllm_command}. Install vLLM in an environment of its "
+            "own, and set SHARDMILL_VLLM_COMMAND to its bin/vllm."
         )

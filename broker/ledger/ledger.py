@@ -117,14 +117,16 @@ class Ledger:
         done: int = 1,
         reused: bool = False,
         records: Records | None = None,
+        totals: object = None,
         failure: str | None = None,
         max_errors: int | None = None,
     ) -> bool:
         """Complete a unit.
 
-        One that read a shard gives its `records`, and too many failures end the job.
+        One that read a shard gives its `records`, and too many failures end the job. `totals` are
+        its rows' sums by their fields.
         """
-        account = {"records": records.model_dump()} if records else {}
+        account = {"records": records.model_dump(), "totals": totals or {}} if records else {}
         return self._complete(
             lease, done=done, reused=reused, failure=failure, max_errors=max_errors, **account
         )

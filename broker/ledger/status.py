@@ -82,6 +82,9 @@ def _job_status(
             "stages": stages,
             "is_reading": "reading" in job and open_stage >= int(job["reading"]),
             "records": {"read": read, "succeeded": read - failed, "failed": failed},
+            "totals": {
+                name: job[f"total:{name}"] for name in sorted(listed("total:"), reverse=True)
+            },
             "failures": listed("example:"),
             "notices": listed("notice:"),
             "unserved_queue": served_with(queue) if is_unserved else None,

@@ -76,6 +76,7 @@ class Measurement(Message):
     records: float = 0
     failed: float = 0
     output_bytes: float = 0
+    totals: dict[str, float] = {}  # noqa: RUF012
     work_seconds: float = 0
     #: What the sample itself took.
     took_seconds: float = 0

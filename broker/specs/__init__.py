@@ -17,7 +17,8 @@ from shardmill.broker.specs.annotate import (
     WithFilters,
 )
 from shardmill.broker.specs.encode import Encode, EncodeRow
-from shardmill.broker.specs.generate import Generate, GenerateRow
+from shardmill.broker.specs.engine import TOKEN_COUNTS, WithEngine
+from shardmill.broker.specs.generate import Generate, GenerateRow, Sample, TokenLogprob, ToolCall
 from shardmill.broker.specs.map import Map, MapRow
 from shardmill.broker.specs.neural import (
     Qa,
@@ -29,16 +30,17 @@ from shardmill.broker.specs.neural import (
     TranscribeRow,
     Translate,
     TranslateRow,
-    WithTransformer,
 )
 from shardmill.broker.specs.registry import parse_spec
 from shardmill.broker.specs.rows import RecordSpec, Row, RowSpec, RowT, Value
 from shardmill.broker.specs.spec import Spec, WithModel
 from shardmill.broker.specs.train_bpe import COUNTS_FILE, END_OF_WORD, TrainBpe
+from shardmill.broker.specs.transformer import WithTransformer
 
 __all__ = [
     "COUNTS_FILE",
     "END_OF_WORD",
+    "TOKEN_COUNTS",
     "Encode",
     "EncodeRow",
     "Entity",
@@ -58,6 +60,7 @@ __all__ = [
     "Row",
     "RowSpec",
     "RowT",
+    "Sample",
     "Segment",
     "Sentence",
     "Sentiment",
@@ -68,12 +71,15 @@ __all__ = [
     "Tag",
     "TagRow",
     "Token",
+    "TokenLogprob",
+    "ToolCall",
     "TrainBpe",
     "Transcribe",
     "TranscribeRow",
     "Translate",
     "TranslateRow",
     "Value",
+    "WithEngine",
     "WithFilters",
     "WithModel",
     "WithTransformer",

@@ -5,9 +5,11 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, JsonValue, model_validator
 
-from shardmill.broker.specs.neural import Beams, WithTransformer
+from shardmill.broker.specs.engine import WithEngine
+from shardmill.broker.specs.neural import Beams
 from shardmill.broker.specs.rows import RecordSpec, Row, RowSpec, Value
 from shardmill.broker.specs.spec import PathOrName, WithModel, model_field
+from shardmill.broker.specs.transformer import WithTransformer
 
 
 def _listed(change_case: Callable[[str], str]) -> BeforeValidator:
@@ -173,7 +175,7 @@ class WithTwoEngines(WithTransformer):
     def _model_fits_the_engine(cls, given: Any) -> Any:
         field, value, model = cls.neural
         is_neural = isinstance(given, dict) and given.get(field) == value
-        return {"model": model, **given} if is_neural else given
+        return {"model": model, **given} if is_neural and not given.get("endpoint") else given
 
     @model_validator(mode="after")
     def _spacy_has_no_hub(self) -> Self:
@@ -261,7 +263,7 @@ class Freq(WithFilters, RowSpec[FreqRow]):
         return set() if self.of == "entities" else {"label"}
 
 
-class Summarize(WithTwoEngines, RecordSpec[SummarizeRow]):
+class Summarize(WithEngine, WithTwoEngines, RecordSpec[SummarizeRow]):
     """Sum up each record, in its own best sentences or in a model's words."""
 
     job = "summarize"
@@ -278,8 +280,8 @@ class Summarize(WithTwoEngines, RecordSpec[SummarizeRow]):
     )
     model: PathOrName = model_field(
         _SPACY,
-        "A spaCy package, folder or official name. For abstractive, a sequence-to-sequence model's "
-        f"hub name or folder, by default {_SUMMARIZER}.",
+        "A spaCy package, folder or official name. For abstractive, the hub name or folder of a "
+        f"sequence-to-sequence or an instruction-tuned model, by default {_SUMMARIZER}.",
     )
     sentences: int = Field(default=4, gt=0, description="How many sentences to pick.")
     scoring: Literal["sum", "mean", "lead"] = Field(
@@ -293,8 +295,12 @@ class Summarize(WithTwoEngines, RecordSpec[SummarizeRow]):
     @property
     def inapplicable(self) -> dict[str, str]:
         if self.method == "abstractive":
-            return dict.fromkeys(("sentences", "scoring"), "is for --method extractive")
-        names = ("revision", "precision", "max_new_tokens", "beams")
+            own = dict.fromkeys(("sentences", "scoring"), "is for --method extractive")
+            return super().inapplicable | own
+        of_engines = [
+            name for name in WithEngine.model_fields if name not in WithModel.model_fields
+        ]
+        names = (*of_engines, "max_new_tokens", "beams")
         return dict.fromkeys(names, "is for --method abstractive")
 
 

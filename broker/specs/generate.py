@@ -4,17 +4,21 @@ import re
 from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
 from pydantic_core import from_json
 
-from shardmill.broker.specs.neural import WithTransformer
-from shardmill.broker.specs.rows import RecordSpec, Row
+from shardmill.broker.specs.engine import WithEngine
+from shardmill.broker.specs.rows import RecordSpec, Row, Value
 from shardmill.broker.specs.spec import PathOrName, Spec, model_field
 
 #: In a prompt, a field's name in braces. Doubled braces stand for one, and other braces are text.
 PLACEHOLDER = re.compile(r"\{\{(\w[\w.\- ]*)\}\}|\{(\w[\w.\- ]*)\}")
+
+#: The text fields of a line of OpenAI's Batch files.
+BATCH_FIELDS = ("body.messages", "body.prompt")
+MOST_SAMPLES = 128
 
 Stops = Annotated[
     tuple[Annotated[str, Field(min_length=1, max_length=1000)], ...],
@@ -60,15 +64,51 @@ else:
     Schema = Annotated[str | Mapping[str, JsonValue], BeforeValidator(_schema_in)]
 
 
-class GenerateRow(Row):
+class Logprob(Value):
+    token: str
+    logprob: float
+
+
+class TokenLogprob(Logprob):
+    #: The likeliest tokens at its place, if a Batch line asks for them.
+    top_logprobs: list[Logprob] | None = None
+
+
+class FunctionCall(Value):
+    name: str
+    #: JSON text, as OpenAI gives it.
+    arguments: str
+
+
+class ToolCall(Value):
+    id: str
+    type: str
+    function: FunctionCall
+
+
+class Sample(Value):
     completion: str
-    #: "stop" at the model's own end or a `stop` text, and "length" at a limit on tokens.
+    #: "stop" at the model's own end or a `stop` text, "length" at a limit on tokens, and
+    #: "tool_calls" after those.
     finish_reason: str
     #: With `schema`, `choices` or `regex`: the completion's value, which fits it.
     output: JsonValue = None
+    #: What a reasoning model thought before its completion.
+    reasoning: str | None = None
+    tool_calls: list[ToolCall] | None = None
+    logprobs: list[TokenLogprob] | None = None
 
 
-class Generate(WithTransformer, RecordSpec[GenerateRow]):
+class GenerateRow(Sample, Row):
+    """A row of generate. With several samples it has the first one's fields, and all tokens."""
+
+    #: None where a server does not count them.
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    samples: list[Sample] | None = None
+
+
+class Generate(WithEngine, RecordSpec[GenerateRow]):
     """Complete each record's prompt, or answer its chat messages."""
 
     job = "generate"
@@ -144,12 +184,28 @@ class Generate(WithTransformer, RecordSpec[GenerateRow]):
         description="Another seed gives other samples, and another --sample. Without one, a job "
         "takes 0, and --text samples anew each time.",
     )
+    n: int = Field(
+        default=1,
+        gt=0,
+        le=MOST_SAMPLES,
+        description="The samples for each record. More than one need a --temperature.",
+    )
+    logprobs: bool = Field(default=False, description="Give each token's log probability.")
     repetition_penalty: float = Field(
         default=1,
         gt=0,
         le=100,
         description="Above 1, tokens that have occurred become less likely.",
     )
+    format: Literal["jsonl", "parquet", "openai"] = Field(  # type: ignore[assignment]
+        default="jsonl", description="The format of the parts. openai is that of Batch output."
+    )
+
+    @model_validator(mode="after")
+    def _samples_can_differ(self) -> Self:
+        if self.n > 1 and not self.is_sampling:
+            raise ValueError("--n would give the same completion each time. Give a --temperature.")
+        return self
 
     @model_validator(mode="after")
     def _prompt_has_a_field(self) -> Self:
@@ -178,7 +234,9 @@ class Generate(WithTransformer, RecordSpec[GenerateRow]):
 
     @property
     def omitted(self) -> set[str]:
-        return set() if self.constraints else {"output"}
+        """The fields that not every row has. Planning adds the columns that this job needs."""
+        always = {"id", "completion", "finish_reason", *(["output"] if self.constraints else [])}
+        return GenerateRow.model_fields.keys() - always
 
     @property
     def placeholders(self) -> tuple[str, ...]:
@@ -191,7 +249,7 @@ class Generate(WithTransformer, RecordSpec[GenerateRow]):
 
     @property
     def inapplicable(self) -> dict[str, str]:
-        reasons = {}
+        reasons = super().inapplicable
         if self.prompt is not None:
             reasons["text_field"] = "has no use beside --prompt, which names its own fields"
         if self.raw:
@@ -213,12 +271,25 @@ class Generate(WithTransformer, RecordSpec[GenerateRow]):
     def text_fields(self) -> tuple[str, ...]:
         if self.placeholders:
             return self.placeholders[:1]
-        usual = ("messages", "prompt", "conversations", "text")
+        usual = ("messages", "prompt", "conversations", *BATCH_FIELDS, "text")
         return (self.text_field,) if self.text_field else usual
 
     @property
     def used_fields(self) -> tuple[str, ...]:
-        return *super().used_fields, *self.placeholders[1:]
+        return *super().used_fields, *self.placeholders[1:], *self._parameter_fields
+
+    @property
+    def optional_fields(self) -> tuple[str, ...]:
+        own = (name for name in self._parameter_fields if name not in self.keep)
+        return *super().optional_fields, *own
+
+    @property
+    def _parameter_fields(self) -> tuple[str, ...]:
+        """The fields that belong to a record's messages, or to its Batch line."""
+        return () if self.prompt else ("tools", "custom_id", "body.model")
+
+    def other_id(self, fields: Mapping[str, Any]) -> Any:
+        return (fields.get("custom_id") or None) if "body" in fields else None
 
     def option_naming(self, field: str) -> str:
         return "--prompt" if field in self.placeholders else super().option_naming(field)

@@ -1,14 +1,15 @@
 """The jobs that only transformers do, and their rows."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, JsonValue, model_validator
 
+from shardmill.broker.specs.engine import WithEngine
 from shardmill.broker.specs.rows import RecordSpec, Row, Value
-from shardmill.broker.specs.spec import PathOrName, WithModel, model_field
+from shardmill.broker.specs.spec import PathOrName, model_field
+from shardmill.broker.specs.transformer import WithTransformer
 
-Precision = Literal["float32", "bfloat16", "float16"]
 Beams = Annotated[
     Annotated[int, Field(gt=0, le=32)] | None,
     Field(description="Candidates to keep while writing. By default as the model says."),
@@ -23,34 +24,16 @@ _T5, _TARGETS_OF_T5 = "google-t5/t5-base", ("de", "fr", "ro")
 _FIELD: dict[str, JsonValue] = {"metavar": "FIELD"}
 
 
-class WithTransformer(WithModel):
-    resolved_options = ("revision", "precision")
-
-    revision: Annotated[str, Field(min_length=1)] | None = Field(
-        default=None,
-        description="A branch, tag or commit of a hub model. By default the latest.",
-        json_schema_extra={"metavar": "NAME"},
-    )
-    precision: Precision | None = Field(
-        default=None, description="By default bfloat16 on a GPU that has it, and else float32."
-    )
-
-    @model_validator(mode="after")
-    def _only_the_hub_has_revisions(self) -> Self:
-        if self.revision and self.model.startswith(("/", ".", "~")):
-            raise ValueError("--revision is for a model on the hub, and not for a folder.")
-        return self
-
-
 class QaRow(Row):
     #: None, with `start` and `end`, where the context holds no answer.
     answer: str | None
     start: int | None
     end: int | None
-    score: float
+    #: None from an instruction-tuned model.
+    score: float | None
 
 
-class Qa(WithTransformer, RecordSpec[QaRow]):
+class Qa(WithEngine, RecordSpec[QaRow]):
     """Find the answer to a question in each record's context."""
 
     job = "qa"
@@ -60,7 +43,7 @@ class Qa(WithTransformer, RecordSpec[QaRow]):
 
     model: PathOrName = model_field(
         "deepset/roberta-base-squad2",
-        "An extractive question answering model's hub name or folder.",
+        "The hub name or folder of an extractive or an instruction-tuned model.",
     )
     text_field: Annotated[str, Field(min_length=1)] | None = Field(  # type: ignore[assignment]
         default=None,
@@ -79,7 +62,8 @@ class Qa(WithTransformer, RecordSpec[QaRow]):
 
     @property
     def inapplicable(self) -> dict[str, str]:
-        return {"question_field": "has no use beside --question"} if self.question else {}
+        own = {"question_field": "has no use beside --question"} if self.question else {}
+        return super().inapplicable | own
 
     @property
     def text_fields(self) -> tuple[str, ...]:
@@ -119,7 +103,7 @@ class TranslateRow(Row):
     translation: str
 
 
-class Translate(WithTransformer, RecordSpec[TranslateRow]):
+class Translate(WithEngine, RecordSpec[TranslateRow]):
     """Translate each record, sentence by sentence."""
 
     job = "translate"
@@ -131,15 +115,15 @@ class Translate(WithTransformer, RecordSpec[TranslateRow]):
     target: Language = Field(description="The language to translate into, such as de.")
     model: PathOrName = model_field(
         _T5,
-        "A T5 or Marian translation model's hub name or folder. For a pair that T5 lacks, the "
-        "default is Helsinki-NLP/opus-mt-SOURCE-TARGET.",
+        "The hub name or folder of a T5, a Marian or an instruction-tuned model. For a pair that "
+        "T5 lacks, the default is Helsinki-NLP/opus-mt-SOURCE-TARGET.",
     )
     beams: Beams = None
 
     @model_validator(mode="before")
     @classmethod
     def _model_fits_the_pair(cls, given: Any) -> Any:
-        if not isinstance(given, dict):
+        if not isinstance(given, dict) or given.get("endpoint"):
             return given
         # Models are named without a region: "de" serves "de-AT".
         source, target = (

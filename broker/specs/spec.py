@@ -66,6 +66,8 @@ class Spec(BaseModel):
     takes_any_value: ClassVar[bool] = False
     #: Whether the job gets all of a record's fields, and also records that have no text.
     takes_whole_records: ClassVar[bool] = False
+    #: The rows' fields of whole numbers whose totals the status and the manifest give.
+    summed: ClassVar[tuple[str, ...]] = ()
 
     text_field: str = Field(
         default="text",
@@ -186,6 +188,10 @@ class Spec(BaseModel):
         if self.id_field == "id" and "id" not in self.text_fields:
             optional.append("id")
         return tuple(optional)
+
+    def other_id(self, fields: Mapping[str, Any]) -> Any:
+        """Return the id of a record that has none in `id_field`, or None."""
+        return None
 
     def option_naming(self, field: str) -> str:
         if field in self.text_fields:

@@ -4,6 +4,7 @@ The built-in jobs use this module and nothing behind it. Its one submodule, `hub
 name, since it needs huggingface_hub.
 """
 
+from shardmill.broker.endpoints import key_for
 from shardmill.broker.errors import JobFailed, Overloaded, RecordFailed, ShardmillError, UsageError
 from shardmill.broker.folder_names import MANIFEST, MODEL, OWNER, work_file
 from shardmill.broker.install import conda
@@ -16,9 +17,22 @@ from shardmill.broker.wording import gist_of, some_of, this_worker
 from shardmill.tasks.api.checkpoints import checkpoint, step_of
 from shardmill.tasks.api.context import JobContext
 from shardmill.tasks.api.device import Device, current_device
+from shardmill.tasks.api.draining import free_slot
 from shardmill.tasks.api.job_type import JobType, Notify, Preparation, reading_stage, reduce_stage
+from shardmill.tasks.api.journal import Journal, current_journal
+from shardmill.tasks.api.rate_limits import RateLimits
 from shardmill.tasks.api.record_job import RecordJobType
-from shardmill.tasks.api.runner import Batch, Function, Outcome, or_failure, outcomes, rows_in
+from shardmill.tasks.api.runner import (
+    Batch,
+    Function,
+    Outcome,
+    Rows,
+    batches,
+    failure_of,
+    or_failure,
+    outcomes,
+    rows_in,
+)
 from shardmill.tasks.api.sentences import LIST_ITEM, sentence_starts, sentences_of
 from shardmill.tasks.api.shard_reader import ShardReader
 from shardmill.tasks.api.teams import Team
@@ -42,6 +56,7 @@ from shardmill.tasks.corpus.source import Source
 from shardmill.tasks.output.columns import ColumnType, column_types, copied_types, declared_columns
 from shardmill.tasks.output.folder import OutputFolder
 from shardmill.tasks.output.formats import part_type_of
+from shardmill.tasks.output.formats.jsonl import JsonlPart
 from shardmill.tasks.output.manifest import Facts, Manifest, Plan, Receipt
 from shardmill.tasks.output.parts import ARRAY_SLICE, DoesNotFit, Part, Table, as_json, part_name
 from shardmill.tasks.storage.confinement import confine, confine_folder
@@ -72,6 +87,8 @@ __all__ = [
     "JobContext",
     "JobFailed",
     "JobType",
+    "Journal",
+    "JsonlPart",
     "Manifest",
     "Notify",
     "Outcome",
@@ -80,6 +97,7 @@ __all__ = [
     "Part",
     "Plan",
     "Preparation",
+    "RateLimits",
     "Reader",
     "Receipt",
     "Record",
@@ -88,6 +106,7 @@ __all__ = [
     "RecordSpec",
     "Row",
     "RowSpec",
+    "Rows",
     "Settings",
     "Shard",
     "ShardReader",
@@ -105,6 +124,7 @@ __all__ = [
     "UsageError",
     "Value",
     "as_json",
+    "batches",
     "checkpoint",
     "column_types",
     "conda",
@@ -112,14 +132,18 @@ __all__ = [
     "confine_folder",
     "copied_types",
     "current_device",
+    "current_journal",
     "declared_columns",
     "digest_of",
     "exists",
+    "failure_of",
     "field_of",
     "files_at",
     "format_name_of",
     "format_of",
+    "free_slot",
     "gist_of",
+    "key_for",
     "locate",
     "open_input",
     "or_failure",

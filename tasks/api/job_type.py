@@ -1,9 +1,10 @@
 """`JobType`: what the machinery needs to know to plan and run one type of job."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Generic
+from types import MappingProxyType
+from typing import Any, Generic
 
 from shardmill.broker.errors import JobFailed
 from shardmill.broker.messages import Stage
@@ -62,6 +63,8 @@ class JobType(ABC, Generic[SpecT]):
     exact_libraries: Sequence[str] = ()
     #: The digests that may have changed when failed records are retried.
     mendable: Sequence[str] = ()
+    #: The settings with which a job goes on if an earlier version has planned it without them.
+    absent_settings: Mapping[str, Any] = MappingProxyType({})
 
     @abstractmethod
     def stages(self, spec: SpecT, shards: Sequence[Shard]) -> list[Stage]:

@@ -2,7 +2,8 @@
 
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
 from dataclasses import replace
 from typing import Any, BinaryIO, TypeVar
 
@@ -12,9 +13,9 @@ from shardmill.broker.messages import Stage
 from shardmill.broker.specs import RecordSpec
 from shardmill.tasks.api.checking import with_checked_rows
 from shardmill.tasks.api.job_type import JobType, Notify, Preparation, reading_stage
-from shardmill.tasks.api.runner import Batch, Function, outcomes, write_rows
+from shardmill.tasks.api.runner import Batch, Function, Rows, outcomes, write_rows
 from shardmill.tasks.api.unit import Unit
-from shardmill.tasks.corpus.records import Record
+from shardmill.tasks.corpus.records import Failure, Record
 from shardmill.tasks.corpus.shards import Shard
 from shardmill.tasks.output.columns import copied_types
 from shardmill.tasks.output.formats import part_type_of
@@ -36,6 +37,8 @@ class RecordJobType(JobType[RecordSpecT]):
     trusted_seconds: float = 600
     #: Whether each row is validated against the spec's row type, which takes some microseconds.
     checks_rows = True
+    #: The most records that each slot runs for an estimate, where a record costs money.
+    most_estimated: int | None = None
 
     def __init__(self) -> None:
         self._loaded: tuple[object, Function] | None = None
@@ -79,12 +82,16 @@ class RecordJobType(JobType[RecordSpecT]):
         return self.part_type(spec).has_ids
 
     def result(self, receipts: Sequence[Receipt]) -> Facts:
-        """Count the rows and the dropped records, unless each record gave one row."""
+        """Give the totals. Count the rows and the dropped records, unless each gave one row."""
         facts: list[Facts] = [receipt.facts for receipt in receipts]
         succeeded = [receipt.records.succeeded for receipt in receipts]
         rows = sum(own.get("rows", count) for own, count in zip(facts, succeeded, strict=True))
         dropped = sum(own.get("dropped", 0) for own in facts)
-        return {"rows": rows, "dropped": dropped} if dropped or rows != sum(succeeded) else {}
+        totals = Counter[str]()
+        for own in facts:
+            totals.update(own.get("totals", {}))
+        is_one_each = not dropped and rows == sum(succeeded)
+        return {**totals} if is_one_each else {"rows": rows, "dropped": dropped, **totals}
 
     def function(
         self, spec: RecordSpecT, plan: Plan, prepared: Callable[[], Preparation]
@@ -99,27 +106,31 @@ class RecordJobType(JobType[RecordSpecT]):
             self._loaded = key, self.load_checked(spec, prepared())
         return self._loaded[1]
 
-    def run(self, unit: Unit[RecordSpecT]) -> Facts:
-        plan = unit.plan
+    def results(self, unit: Unit[RecordSpecT]) -> Generator[tuple[Record, Rows] | Failure]:
+        """Return each record of a unit's shard with its rows, or else its failure, in order."""
 
         def prepared() -> Preparation:
             model = unit.folder.read(MODEL) if unit.folder.has(MODEL) else b""
-            return Preparation(plan.digests, plan.settings, model)
+            return Preparation(unit.plan.digests, unit.plan.settings, model)
 
+        function = self.function(unit.spec, unit.plan, prepared)
+        return outcomes(unit.shard.items(), function, self.batch_of(unit.spec))
+
+    def run(self, unit: Unit[RecordSpecT]) -> Facts:
         def create(suffix: str) -> BinaryIO:
             return unit.files.create(part_name(unit.number, suffix))
 
-        function = self.function(unit.spec, plan, prepared)
-        reasons: Counter[str] = Counter()
+        results, reasons = self.results(unit), Counter[str]()
         unit.progress.advance_in_batch(0)
-        with self.part_type(unit.spec)(create, unit.spec, plan.settings) as part:
-            results = outcomes(unit.shard.items(), function, self.batch_of(unit.spec))
+        part = self.part_type(unit.spec)(create, unit.spec, unit.plan.settings)
+        with part, closing(results):
             for failure in write_rows(results, part, unit.shard.id_of):
                 unit.shard.fail(failure)
                 if unit.number == 0 and not part.records and unit.spec.max_errors is None:
                     reasons[failure.reason] += 1
                     _stop_if_all_alike(reasons)
-        return {"rows": part.rows, "dropped": part.dropped, **part.facts()}
+        totals = {"totals": dict(part.totals)} if part.totals else {}
+        return {"rows": part.rows, "dropped": part.dropped, **totals, **part.facts()}
 
 
 def _stop_if_all_alike(reasons: Counter[str]) -> None:

@@ -5,7 +5,7 @@ two workers were lost is tried out record by record, and a record at which two m
 failed. The others then run as a batch again, so a loss that no record caused changes no result.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from shardmill.broker.errors import JobFailed, ShardmillError
@@ -88,10 +88,10 @@ def outcomes(
     items: Iterable[Record | Failure],
     function: Callable[[Sequence[Record]], Sequence[Result | Exception]],
     most: Batch = Batch(),  # noqa: B008
-) -> Iterator[tuple[Record, Result] | Failure]:
+) -> Generator[tuple[Record, Result] | Failure]:
     """Run a function on batches. Yield each record with its result, or its failure, in order."""
     trail = CURRENT_TRAIL.get()
-    for number, batch in enumerate(_batches(items, most)):
+    for number, batch in enumerate(batches(items, most)):
         records = [item for item in batch if isinstance(item, Record)]
         if trail and records:
             results = iter(_traced(function, records, trail, str(number)))
@@ -101,10 +101,15 @@ def outcomes(
             if isinstance(item, Failure):
                 yield item
             elif isinstance(result := next(results), Exception):
-                yield Failure(item.file, item.line, _reason_of(result), item.fields)
+                yield failure_of(item, result)
             else:
                 yield item, result
         checkpoint(1)
+
+
+def failure_of(record: Record, error: Exception) -> Failure:
+    reason = str(error) if type(error) is ValueError else f"{type(error).__name__}: {error}"
+    return Failure(record.file, record.line, printable(reason), record.fields)
 
 
 def or_failure(work: Callable[[Item], Result], item: Item) -> Result | Exception:
@@ -115,7 +120,8 @@ def or_failure(work: Callable[[Item], Result], item: Item) -> Result | Exception
         return error
 
 
-def _batches(items: Iterable[Record | Failure], most: Batch) -> Iterator[list[Record | Failure]]:
+def batches(items: Iterable[Record | Failure], most: Batch) -> Iterator[list[Record | Failure]]:
+    """Yield the items in batches. The last may be empty."""
     batch: list[Record | Failure] = []
     size = 0
     for item in items:
@@ -183,8 +189,3 @@ def _check_depth(copied: dict[str, Any]) -> None:
 def _kept(record: Record, keep: Sequence[str]) -> dict[str, Any]:
     values = {name: field_of(record.fields, name) for name in keep}
     return {name: None if value is MISSING else value for name, value in values.items()}
-
-
-def _reason_of(error: Exception) -> str:
-    reason = str(error) if type(error) is ValueError else f"{type(error).__name__}: {error}"
-    return printable(reason)

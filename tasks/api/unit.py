@@ -5,6 +5,7 @@ from typing import Generic, TypeVar
 from shardmill.broker.messages import Stage
 from shardmill.broker.specs import Spec
 from shardmill.tasks.api.context import JobContext
+from shardmill.tasks.api.journal import Journal
 from shardmill.tasks.api.observer import Observer
 from shardmill.tasks.api.progress import Progress
 from shardmill.tasks.api.shard_reader import ShardReader
@@ -22,6 +23,7 @@ class Unit(Generic[SpecT]):
         self.stage, self.number, self.observer = stage, number, observer
         self.progress = Progress(observer.progress)
         self.files = UnitFiles(job.folder, stage, number)
+        self.journal = Journal(job.folder, f"{stage}-{number}")
         #: Only a unit of the job's first stage has a shard to read.
         self.shard = ShardReader(job, number, self.files, self.progress)
         #: Sentences for the job's summary.

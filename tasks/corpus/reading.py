@@ -104,7 +104,7 @@ class Corpus:
         """Return the record's own id, or None."""
         name = self.spec.id_field
         own = item.fields.get(name) or field_of(item.fields, name)  # The first is faster.
-        return None if own is MISSING or own == "" else own
+        return self.spec.other_id(item.fields) if own is MISSING or own in (None, "") else own
 
     def _draws(self, index: int, line: int) -> bool:
         """Return whether --sample draws a record.

@@ -24,6 +24,8 @@ def finish_job(folder: OutputFolder, started: datetime) -> Manifest:
     manifest = manifest_of(folder, started)
     if manifest is None:
         manifest = _close_accounts(open_job(folder))
+        if not manifest.records.failed:
+            folder.remove_journal()
         folder.store(MANIFEST, manifest, indent=2)
     if folder.is_ours():
         tidy(folder, manifest)

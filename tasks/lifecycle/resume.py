@@ -7,10 +7,10 @@ from shardmill.broker.folder_names import MANIFEST, OWNER, PLAN, WORK, work_file
 from shardmill.broker.messages import Stage
 from shardmill.broker.wording import some_of, this_worker
 from shardmill.tasks.api.context import JobContext
-from shardmill.tasks.api.registry import other_versions
+from shardmill.tasks.api.registry import job_type_of, other_versions
 from shardmill.tasks.lifecycle.plan import corpus_of
 from shardmill.tasks.output.folder import OutputFolder
-from shardmill.tasks.output.manifest import Manifest, Plan, Receipt
+from shardmill.tasks.output.manifest import Facts, Manifest, Plan, Receipt
 
 CHOOSE_ANOTHER = "Give a new or an empty folder as the output."
 _UPGRADE = "Give all workers the same versions, then run the job again."
@@ -60,6 +60,11 @@ def receipts_so_far(folder: OutputFolder, stage: Stage) -> dict[int, Receipt]:
     present = set(folder.work_files())
     names = {number: work_file(stage.name, number, "done") for number in range(stage.units)}
     return {n: folder.load(name, Receipt) for n, name in names.items() if name in present}
+
+
+def settings_to_go_on(earlier: Plan | Manifest, now: Plan) -> Facts:
+    """Return a job's own settings, with those that the release which began it did not have."""
+    return {**now.settings, **job_type_of(now.parsed_spec).absent_settings, **earlier.settings}
 
 
 def check_versions(plan: Plan) -> None:

@@ -12,7 +12,7 @@ from shardmill.tasks.api.registry import job_type_of
 from shardmill.tasks.corpus.files import File
 from shardmill.tasks.corpus.shards import Shard
 from shardmill.tasks.lifecycle import survey
-from shardmill.tasks.lifecycle.resume import receipts_so_far
+from shardmill.tasks.lifecycle.resume import receipts_so_far, settings_to_go_on
 from shardmill.tasks.output.folder import OutputFolder
 from shardmill.tasks.output.manifest import Manifest, Plan, Receipt, Units
 
@@ -74,7 +74,7 @@ def plan_retry(earlier: Plan | Manifest, now: Plan, folder: OutputFolder) -> Ret
     spec, shards = now.parsed_spec, list(_refitted(units.shards, now.inputs, changed))
     job_type = job_type_of(spec)
     changes: dict[str, Any] = {
-        "settings": now.settings | earlier.settings,
+        "settings": settings_to_go_on(earlier, now),
         "shards": shards,
         "files": job_type.files(spec, shards),
         "surveyed": survey.shards_to_survey(shards, spec, job_type.needs_lines(spec)),

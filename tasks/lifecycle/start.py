@@ -20,7 +20,7 @@ from shardmill.tasks.lifecycle.comparing import changes_between, check_same
 from shardmill.tasks.lifecycle.finish import tidy
 from shardmill.tasks.lifecycle.overwriting import check_room, files_of
 from shardmill.tasks.lifecycle.plan import Proposal, propose_plan
-from shardmill.tasks.lifecycle.resume import earlier_job
+from shardmill.tasks.lifecycle.resume import earlier_job, settings_to_go_on
 from shardmill.tasks.lifecycle.retry import Retry, as_if_mended, has_no_result, plan_retry
 from shardmill.tasks.lifecycle.uploads import has_used_up, uploads_of
 from shardmill.tasks.output.folder import OutputFolder
@@ -95,6 +95,7 @@ def _retry(retry: Retry, proposal: Proposal, folder: OutputFolder) -> Plan:
 def _begin(proposal: Proposal, earlier: Plan | Manifest | None, folder: OutputFolder) -> Plan:
     plan, old_files = proposal.plan, [*files_of(earlier), *_our_report(folder)]
     folder.remove(folder.work_files())
+    folder.remove_journal()
     if plan.stages[-1].units == 1:  # It can replace the old result when the new one is ready.
         plan = plan.model_copy(update={"replaces": [MANIFEST, *old_files] if old_files else []})
     else:
@@ -107,13 +108,19 @@ def _resume(earlier: Plan, proposal: Proposal, folder: OutputFolder) -> Plan:
     now, spec = proposal.plan, proposal.plan.parsed_spec
     surveyed = earlier.surveyed
     if spec.skip_bad_files != earlier.parsed_spec.skip_bad_files:
-        stages = tuple(f"{WORK}/{stage}-" for stage in survey.STAGES)
-        folder.remove(name for name in folder.work_files() if name.startswith(stages))
+        prefixes = tuple(f"{WORK}/{stage}-" for stage in survey.STAGES)
+        folder.remove(name for name in folder.work_files() if name.startswith(prefixes))
         surveyed = survey.shards_to_survey(
             earlier.shards, spec, job_type_of(spec).needs_lines(spec)
         )
     renewed = {"spec": now.spec, "inputs": now.inputs, "versions": now.versions}
-    kept = {"settings": now.settings | earlier.settings, "surveyed": surveyed}
+    # A job may go on at another endpoint, which has another queue.
+    moved = {earlier.parsed_spec.queue_name: spec.queue_name}
+    stages = [
+        stage.model_copy(update={"queue": moved.get(stage.queue, stage.queue)})
+        for stage in earlier.stages
+    ]
+    kept = {"settings": settings_to_go_on(earlier, now), "surveyed": surveyed, "stages": stages}
     plan = Plan.model_validate(dict(earlier) | renewed | kept)
     return _store(plan, proposal.preparation.content, folder)
 

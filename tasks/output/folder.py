@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from shardmill.broker.errors import JobFailed
 from shardmill.broker.folder_names import (
     ALIVE,
+    JOURNAL,
     MANIFEST,
     OWNER,
     PLAN,
@@ -133,7 +134,7 @@ class OutputFolder:
         """Remove files, in this order, as the owner."""
         names = list(names)
         self._staging.remove(map(self._path, names), self._check)
-        self._remove_if_empty(*{posixpath.dirname(name) for name in names} - {"", WORK})
+        self._remove_if_empty(*{posixpath.dirname(name) for name in names} - {"", WORK, JOURNAL})
 
     def work_files(self) -> list[str]:
         """Return the work files, without the owner and the plan.
@@ -161,6 +162,11 @@ class OutputFolder:
                 if f"{self.url}/{name}" in urls or (and_abandoned and self._is_old(name)):
                     self._fs.rm_file(self._path(name))
         self._remove_if_empty(UPLOADS)
+
+    def remove_journal(self) -> None:
+        if names := self.names(JOURNAL):
+            self.remove(f"{JOURNAL}/{name}" for name in names)
+        self._remove_if_empty(JOURNAL)
 
     def remove_work(self) -> None:
         """Remove the work folder: as its owner, or after an owner that was stopped as it left."""

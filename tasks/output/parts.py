@@ -1,6 +1,7 @@
 """`Part`: the base of the writers for one shard's rows. A shard without rows has no part."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, BinaryIO, ClassVar, Self
@@ -57,6 +58,9 @@ class Part(ABC):
         self.create, self.spec, self.settings = create, spec, settings
         #: The records that were added, their rows, and those of them that had no row.
         self.records = self.rows = self.dropped = 0
+        #: The totals of the spec's `summed` fields.
+        self.totals = Counter[str]()
+        self._summed = spec.summed
 
     def __enter__(self) -> Self:
         return self
@@ -76,6 +80,9 @@ class Part(ABC):
         self.rows += len(results)
         if not results:
             self.dropped += 1
+        for name in self._summed:
+            if counts := [row[name] for row in results if row.get(name) is not None]:
+                self.totals[name] += sum(counts)
 
     def convert(self, copied: dict[str, Any], result: dict[str, Any]) -> Any:
         """Return a row as `write` takes it, from its record's fields and the job's own."""

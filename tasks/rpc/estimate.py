@@ -44,8 +44,14 @@ def measure(rpc: EstimateRequest, notify: Notify) -> Measurement:
     total = Measurement(shards=len(plan.shards))
     # A job whose batches are larger than a window takes the windows as one.
     for group in [share] if job_type.least_shard and share else [[window] for window in share]:
-        items = chain.from_iterable(window.items() for window in group)
-        batches = [items] if pace else _for_seconds(items, _SECONDS / len(share))
+        items: Iterator[Record | Failure] = chain.from_iterable(window.items() for window in group)
+        if job_type.most_estimated:
+            items = _spread(list(items), job_type.most_estimated)
+        batches = (
+            [islice(items, job_type.most_estimated)]
+            if pace
+            else _for_seconds(items, _SECONDS / len(share))
+        )
         results = chain.from_iterable(
             outcomes(batch, function, job_type.batch_of(spec)) for batch in batches
         )
@@ -64,6 +70,10 @@ def measure(rpc: EstimateRequest, notify: Notify) -> Measurement:
             records=total.records + records_in_all,
             failed=total.failed + scale * failed,
             output_bytes=total.output_bytes + scale * output,
+            totals={
+                name: total.totals.get(name, 0) + scale * part.totals[name]
+                for name in (*total.totals, *part.totals)
+            },
             work_seconds=total.work_seconds + scale * seconds,
             took_seconds=total.took_seconds + seconds,
         )
@@ -78,6 +88,12 @@ def _for_seconds(
     while (size == 1 or time.perf_counter() < deadline) and (batch := list(islice(items, size))):
         yield iter(batch)
         size *= 2
+
+
+def _spread(items: list[Record | Failure], count: int) -> Iterator[Record | Failure]:
+    """Return the items in an order whose first `count` are spread evenly over all."""
+    step = max(len(items) // count, 1)
+    return chain.from_iterable(items[start::step] for start in range(step))
 
 
 def _read_by(windows: Sequence["_Window"]) -> int:

@@ -12,7 +12,7 @@ from shardmill.tasks.output.manifest import Facts, Receipt
 
 def run_and_commit(unit: Unit[Any], step: Callable[[Unit[Any]], Facts]) -> Receipt:
     plan, shard, started = unit.plan, unit.shard, time.monotonic()
-    with unit.files, listening(unit.progress.advance_in_batch):
+    with unit.files, listening(unit.progress.advance_in_batch), unit.journal.in_use():
         facts = step(unit)
         if unit.stage == plan.stages[-1].name and plan.replaces:
             unit.folder.remove(name for name in plan.replaces if name not in unit.files.results)
@@ -28,5 +28,9 @@ def run_and_commit(unit: Unit[Any], step: Callable[[Unit[Any]], Facts]) -> Recei
         mended=shard.mended,
         first_mended=shard.first_mended,
     )
+    if receipt.records.failed:
+        unit.journal.keep_for_retry()
     unit.folder.store(work_file(unit.stage, unit.number, "done"), receipt)
+    if not receipt.records.failed:
+        unit.journal.remove()
     return receipt

@@ -126,6 +126,7 @@ def _run_step(attempt: Attempt, job: JobContext) -> None:
         done=receipt.done,
         reused=is_done,
         records=receipt.records if is_reading else None,
+        totals=receipt.facts.get("totals") if is_reading else None,
         failure=receipt.first_failure,
         max_errors=plan.parsed_spec.max_errors,
     )

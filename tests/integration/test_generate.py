@@ -111,7 +111,6 @@ def test_records_that_are_no_prompt_fail_alone(gpu_mill):
         (Generate, {"raw": True, "system": "a"}, "--system"),
         (Generate, {"prompt": "No field."}, "--prompt"),
         (Generate, {"prompt": "{a}", "text_field": "b"}, "--text-field"),
-        (Generate, {"model": "./folder", "revision": "main"}, "--revision"),
         (Qa, {"question": "Why?", "question_field": "q"}, "--question-field"),
         (Ner, {"precision": "float32"}, "--precision"),
         (Ner, {"engine": "transformers", "patterns": "a.jsonl"}, "--patterns"),

@@ -148,6 +148,8 @@ def test_prose_is_not_taken_for_code(prose):
 )
 def test_a_copy_or_a_text_of_another_length_is_no_translation(sentence, translation, is_fatal):
     fault = fault_of(
-        sentence, translation, Truecaser(transformers.AutoTokenizer.from_pretrained(T5))
+        sentence,
+        translation,
+        Truecaser(transformers.AutoTokenizer.from_pretrained(T5)).is_common_word,
     )
     assert bool(fault and fault.is_fatal) == is_fatal

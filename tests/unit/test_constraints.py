@@ -5,9 +5,10 @@ import pytest
 from pydantic import BaseModel, ValidationError
 
 from shardmill.client import Generate, UsageError
-from shardmill.tasks.jobs.neural.generation.constraints import Choices, JsonSchema, Regex
-from shardmill.tasks.jobs.neural.generation.schemas import closed, read_schema
-from shardmill.tasks.jobs.neural.generation.validating import validator_of
+from shardmill.tasks.jobs.neural.generation.grammars import check_grammar
+from shardmill.tasks.jobs.neural.llm.constraints import Choices, JsonSchema, Regex
+from shardmill.tasks.jobs.neural.llm.schemas import closed, read_schema
+from shardmill.tasks.jobs.neural.llm.validating import validator_of
 
 
 class Place(BaseModel):
@@ -83,13 +84,13 @@ def test_a_schema_file_is_read_as_people_save_it(tmp_path):
 )
 def test_a_faulty_schema_is_refused(schema, message):
     with pytest.raises(UsageError, match=message):
-        JsonSchema(read_schema(schema)).check()
+        check_grammar(JsonSchema(read_schema(schema)))
 
 
 @pytest.mark.parametrize("pattern", ["(a", r"(?<=a)b", r"(a)\1"])
 def test_a_faulty_regex_is_refused(pattern):
     with pytest.raises(UsageError, match="--regex cannot be used"):
-        Regex(pattern).check()
+        check_grammar(Regex(pattern))
 
 
 @pytest.mark.parametrize(
@@ -111,7 +112,7 @@ def test_a_completion_that_does_not_fit_fails_with_its_text(
     constraint, text, finish_reason, reason
 ):
     with pytest.raises(ValueError, match="Its completion") as failed:
-        constraint.with_output({"completion": text, "finish_reason": finish_reason})
+        constraint.checked_output(text, finish_reason)
     assert reason in str(failed.value)
     assert str(failed.value).endswith(f"It is: {text}")
 
@@ -140,7 +141,7 @@ def test_the_spec_takes_one_constraint_and_survives_the_broker():
 )
 def test_a_right_answer_passes(schema, value):
     constraint = JsonSchema(read_schema(schema))
-    constraint.check()
+    check_grammar(constraint)
     assert constraint.output_of(json.dumps(value)) == value
 
 

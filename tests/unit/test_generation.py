@@ -7,10 +7,11 @@ import pytest
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from shardmill.client import Generate
-from shardmill.tasks.jobs.neural.generation import generate, scheduler
+from shardmill.tasks.jobs.neural.engines.in_worker import generate
+from shardmill.tasks.jobs.neural.generation import scheduler
 from shardmill.tasks.jobs.neural.generation.sampler import Sampler
 from shardmill.tasks.jobs.neural.generation.sequence import Sequence
+from shardmill.tasks.jobs.neural.llm.requests import Sampling
 from shardmill.tasks.jobs.neural.models.model import Model
 
 TINY = {"vocab_size": 99, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
@@ -27,10 +28,11 @@ def test_an_architecture_writes_what_generate_does(device, monkeypatch, name):
     usual = AutoConfig.for_model(name)
     known = {key: value for key, value in WHERE_KNOWN.items() if hasattr(usual, key)}
     network = AutoModelForCausalLM.from_config(AutoConfig.for_model(name, **TINY, **known)).eval()
+    penalized = Sampling(repetition_penalty=1.3)
     rng = random.Random(0)
     sizes = [(1, 3), (38, 2), *((rng.randint(1, 20), rng.choice([1, 6, 12])) for _ in range(14))]
     sequences = [
-        Sequence(rng.choices(range(3, 99), k=length), max_new_tokens)
+        Sequence(rng.choices(range(3, 99), k=length), max_new_tokens, sampling=penalized)
         for length, max_new_tokens in sizes
     ]
     expected = [
@@ -40,11 +42,7 @@ def test_an_architecture_writes_what_generate_does(device, monkeypatch, name):
         for d in sequences
     ]
     with torch.inference_mode():
-        generate(
-            Model(network, None, device),
-            sequences,
-            Sampler(Generate(repetition_penalty=1.3), {2}, None),
-        )
+        generate(Model(network, None, device), sequences, Sampler({2}))
     written = [
         sequence.prompt + sequence.tokens + [2] * (sequence.end == "stop") for sequence in sequences
     ]
@@ -56,15 +54,15 @@ def test_an_architecture_writes_what_generate_does(device, monkeypatch, name):
     [
         ({"temperature": 1}, [0.5, 0.3, 0.2]),
         ({"temperature": 0.5}, [25 / 38, 9 / 38, 4 / 38]),
-        ({"top_k": 2}, [5 / 8, 3 / 8, 0]),
-        ({"top_p": 0.7}, [5 / 8, 3 / 8, 0]),
+        ({"temperature": 1, "top_k": 2}, [5 / 8, 3 / 8, 0]),
+        ({"temperature": 1, "top_p": 0.7}, [5 / 8, 3 / 8, 0]),
         ({"temperature": 0}, [1, 0, 0]),
     ],
 )
 def test_samples_follow_the_probabilities(options, shares):
-    sequences = [Sequence([0], 1, seed) for seed in range(4000)]
+    sequences = [Sequence([0], 1, seed, Sampling(**options)) for seed in range(4000)]
     logits = torch.tensor([0.5, 0.3, 0.2]).log().expand(len(sequences), 3)
-    drawn = Counter(Sampler(Generate(**options), set(), None).advance(sequences, logits))
+    drawn = Counter(Sampler(set()).advance(sequences, logits))
     assert [drawn[token] / len(sequences) for token in range(3)] == pytest.approx(shares, abs=0.025)
 
 
@@ -77,7 +75,7 @@ def tiny(name, **options):
 def written(network, device, prompts):
     sequences = [Sequence(prompt, 4) for prompt in prompts]
     with torch.inference_mode():
-        generate(Model(network, None, device), sequences, Sampler(Generate(), set(), None))
+        generate(Model(network, None, device), sequences, Sampler(set()))
     return [
         sequence.end if isinstance(sequence.end, Exception) else sequence.tokens
         for sequence in sequences

@@ -24,6 +24,8 @@ _MEANINGS = {
     "slots": "Units that the live workers can run at once.",
     "records_done_total": "Records of jobs that have succeeded.",
     "records_failed_total": "Records of jobs that have failed.",
+    "prompt_tokens_total": "The prompt tokens in the rows of jobs.",
+    "completion_tokens_total": "The completion tokens in the rows of jobs.",
 }
 
 
@@ -64,6 +66,10 @@ def _measure(address: Address) -> dict[str, Mapping[str, int]]:
             pipeline.llen(run_list_of(queue))
         pipeline.hgetall(f"{KEY_PREFIX}totals")
         *requests, totals = pipeline.execute()
+
+    def total_of(name: str) -> dict[str, int]:
+        return {queue: int(totals.get(f"{name} {queue}", 0)) for queue in queues}
+
     waiting, running = Counter[str](), Counter[str]()
     for stage in (job.stage for job in jobs):
         waiting[served_with(stage.queue)] += stage.units - stage.units_done - stage.units_running
@@ -73,6 +79,8 @@ def _measure(address: Address) -> dict[str, Mapping[str, int]]:
         "units_running": {queue: running[queue] for queue in queues},
         "requests_waiting": dict(zip(queues, requests, strict=True)),
         "slots": {queue: slots[queue] for queue in queues},
-        "records_done_total": {q: int(totals.get(f"succeeded {q}", 0)) for q in queues},
-        "records_failed_total": {q: int(totals.get(f"failed {q}", 0)) for q in queues},
+        "records_done_total": total_of("succeeded"),
+        "records_failed_total": total_of("failed"),
+        "prompt_tokens_total": total_of("prompt_tokens"),
+        "completion_tokens_total": total_of("completion_tokens"),
     }

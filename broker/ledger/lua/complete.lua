@@ -54,6 +54,12 @@ if args.records then
     redis.call('HINCRBY', totals, 'succeeded ' .. stage.queue, args.records.succeeded)
     redis.call('HINCRBY', totals, 'failed ' .. stage.queue, args.records.failed)
   end
+  for name, amount in pairs(args.totals) do
+    redis.call('HINCRBY', job, 'total:' .. name, string.format('%d', amount))
+    if not args.reused then
+      redis.call('HINCRBY', totals, name .. ' ' .. stage.queue, string.format('%d', amount))
+    end
+  end
   local why, advice = too_many(read, failed, bytes)
   if why and failed > 0 then
     redis.call('HSET', job, 'error', string.format(

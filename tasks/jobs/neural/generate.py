@@ -1,46 +1,47 @@
-"""generate as a record job."""
+"""The jobs that prompt a language model in the worker, with transformers."""
 
-import json
-from collections import abc
-from dataclasses import replace
+from collections.abc import Sequence
 from datetime import datetime
 from functools import partial
-from hashlib import blake2b, sha256
-from secrets import randbits
+from importlib import import_module
 from typing import TYPE_CHECKING
 
-from shardmill.broker.specs import Generate
-from shardmill.tasks.api import (
-    MISSING,
-    Facts,
-    Notify,
-    Outcome,
-    Preparation,
-    Record,
-    field_of,
-    or_failure,
-)
-from shardmill.tasks.jobs.neural.generation.constraints import Constraint, constraint_of
-from shardmill.tasks.jobs.neural.generation.prompts import Prompter, content_of
-from shardmill.tasks.jobs.neural.generation.schemas import read_schema
+from shardmill.broker.specs import Generate, WithTransformer
+from shardmill.tasks.api import Facts, Notify, Outcome, Preparation, Record
+from shardmill.tasks.jobs.neural.generation.grammars import check_grammar
 from shardmill.tasks.jobs.neural.generation.templates import check_template
-from shardmill.tasks.jobs.neural.job_type import NeuralJobType, Rows
-from shardmill.tasks.jobs.neural.models.heads import SEQUENCE_TO_SEQUENCE, Head
-from shardmill.tasks.jobs.neural.models.resolve import ModelFiles
+from shardmill.tasks.jobs.neural.job_type import NeuralJobType, NeuralSpec, Rows
+from shardmill.tasks.jobs.neural.llm.planning import PromptedJobType, driving, with_task
+from shardmill.tasks.jobs.neural.models.heads import LANGUAGE_MODEL, SEQUENCE_TO_SEQUENCE, Head
+from shardmill.tasks.jobs.neural.models.resolve import ModelFiles, find_model
 
 if TYPE_CHECKING:
     from shardmill.tasks.jobs.neural.models.model import Model
 
-_LONGEST_PROMPT = 4 << 20  # In characters. No model takes as many, and tokenizing them is costly.
-_ANY_LENGTH = 1 << 20  # In tokens, for a model without positions.
+
+class InstructableJobType(PromptedJobType[NeuralSpec], NeuralJobType[NeuralSpec]):
+    """A job that has its own kind of model, and that prompts an instruction-tuned one instead."""
+
+    def head_of(self, files: ModelFiles) -> Head:
+        return LANGUAGE_MODEL if _is_instruction_tuned(files) else self.head
+
+    def resolve(self, spec: NeuralSpec, notify: Notify) -> Preparation:
+        assert isinstance(spec, WithTransformer)
+        files = find_model(spec.model, spec.revision)
+        if _is_instruction_tuned(files):
+            return with_task(spec, partial(self.settle, spec, files, notify))
+        self.check_head(spec, files)
+        self.check(spec, files)
+        return self.settle(spec, files, notify)
+
+    def rows_under(self, spec: NeuralSpec, settings: Facts, files: ModelFiles) -> Rows:
+        if _is_instruction_tuned(files):
+            return _prompted_rows(spec, settings)
+        return super().rows_under(spec, settings, files)
 
 
-class GenerateJob(NeuralJobType[Generate]):
-    head = Head(
-        "AutoModelForCausalLM",
-        ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration"),
-        "a language model",
-    )
+class GenerateJob(PromptedJobType[Generate], NeuralJobType[Generate]):
+    head = LANGUAGE_MODEL
     cpu_pace = 200
     shard_seconds = 300
 
@@ -51,91 +52,29 @@ class GenerateJob(NeuralJobType[Generate]):
         check_template(spec, files)
 
     def resolve(self, spec: Generate, notify: Notify) -> Preparation:
-        """Check the constraint before the model is fetched, and fix its schema in the plan."""
-        settings, digests = {}, {}
-        if isinstance(spec.output_schema, str | abc.Mapping):
-            settings["schema"] = schema = read_schema(spec.output_schema)
-            digests["schema"] = sha256(json.dumps(schema).encode()).hexdigest()
-        if constraint := constraint_of(spec, settings):
-            constraint.check()
-        model = super().resolve(spec, notify)
-        return replace(model, digests=model.digests | digests, settings=model.settings | settings)
+        return with_task(spec, partial(super().resolve, spec, notify), check_grammar)
 
-    def prepare(
-        self, spec: Generate, first_records: abc.Sequence[Record], notify: Notify
-    ) -> Preparation:
-        """Prepare the job and fix its date, so that a chat template prints one in all prompts."""
-        preparation = super().prepare(spec, first_records, notify)
-        date = datetime.now().astimezone().isoformat(timespec="seconds")
-        settings: Facts = preparation.settings | {"date": date}
-        if "columns" in settings and (constraint := constraint_of(spec, settings)):
-            settings["columns"] = settings["columns"] | {"output": constraint.column}
-        return replace(preparation, settings=settings)
+    def rows_under(self, spec: Generate, settings: Facts, files: ModelFiles) -> Rows:
+        return _prompted_rows(spec, settings)
 
-    def rows_under(self, spec: Generate, settings: Facts) -> Rows:
-        date = datetime.fromisoformat(settings["date"]) if "date" in settings else None
-        return partial(self.rows, spec, date=date, constraint=constraint_of(spec, settings))
-
-    def rows(
-        self,
-        spec: Generate,
-        model: "Model",
-        records: abc.Sequence[Record],
-        date: datetime | None = None,
-        constraint: Constraint | None = None,
-    ) -> list[Outcome]:
-        from shardmill.tasks.jobs.neural.generation import generate
-        from shardmill.tasks.jobs.neural.generation.guide import Guide
-        from shardmill.tasks.jobs.neural.generation.sampler import Sampler
-        from shardmill.tasks.jobs.neural.generation.sequence import Sequence
-
-        prompter = Prompter(spec, model.reader, date or datetime.now().astimezone())
-        is_decoder = not model.config.is_encoder_decoder
-        limit = (model.positions or _ANY_LENGTH) if is_decoder else model.window
-        longest = limit - 1 if is_decoder else limit  # A decoder needs room for one new token.
-
-        def sequence_of(record: Record) -> Sequence:
-            content = content_of(record, spec)
-            if (size := len(str(content))) > _LONGEST_PROMPT:
-                raise ValueError(
-                    f"Its prompt has {size:,} characters, and the limit is {longest:,} tokens."
-                )
-            prompt = prompter.tokens(content)
-            if not 0 < len(prompt) <= longest:
-                too_long = f"has {len(prompt):,} tokens, and the model's limit is {longest:,}"
-                raise ValueError(f"Its prompt {too_long if prompt else 'is empty'}.")
-            max_new_tokens = min(spec.max_new_tokens, limit - (len(prompt) if is_decoder else 1))
-            return Sequence(
-                prompt,
-                max_new_tokens,
-                _seed_of(record, prompt, spec),
-                is_decoder and prompter.continues(content),
-            )
-
-        sequences = [or_failure(sequence_of, record) for record in records]
-        guide = Guide(constraint, model) if constraint else None
-        sampler = Sampler(spec, model.ends, model.reader, guide)
-        generate(
-            model, [sequence for sequence in sequences if isinstance(sequence, Sequence)], sampler
-        )
-
-        def outcome_of(sequence: Sequence | Exception) -> Outcome:
-            row = sequence if isinstance(sequence, Exception) else sampler.row(sequence)
-            if constraint and not isinstance(row, Exception):
-                return or_failure(constraint.with_output, row)
-            return row
-
-        return list(map(outcome_of, sequences))
+    def preload(self) -> None:
+        import_module("shardmill.tasks.jobs.neural.engines.in_worker")
 
 
-def _seed_of(record: Record, prompt: list[int], spec: Generate) -> int:
-    """Return a record's seed, from the job's seed, its id or else its place, and its prompt.
+def _is_instruction_tuned(files: ModelFiles) -> bool:
+    is_decoder = not files.config.get("is_encoder_decoder") and LANGUAGE_MODEL.fits(files.config)
+    return is_decoder and bool(files.chat_template)
 
-    So neither shards nor batches matter. A request without a seed gets a fresh one.
-    """
-    if "seed" not in spec.model_fields_set:
-        return randbits(56)
-    own_id = field_of(record.fields, spec.id_field)
-    name = record.place if own_id in (MISSING, None, "") else str(own_id)
-    identity = json.dumps([spec.seed, name, prompt])
-    return int.from_bytes(blake2b(identity.encode(), digest_size=7).digest())
+
+def _prompted_rows(spec: NeuralSpec, settings: Facts) -> Rows:
+    from shardmill.tasks.jobs.neural.engines.in_worker import InWorkerEngine
+
+    drive = driving(spec, settings)
+
+    def rows(model: "Model", records: Sequence[Record]) -> list[Outcome]:
+        planned = settings.get("date")
+        date = datetime.fromisoformat(planned) if planned else datetime.now().astimezone()
+        engine = InWorkerEngine(model, settings["model"], date)
+        return [outcome for _, outcome in drive(engine, records)]
+
+    return rows

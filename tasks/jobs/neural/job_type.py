@@ -1,6 +1,5 @@
 """What the jobs on transformers share: fix the model when the job is planned, and load that one."""
 
-from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from functools import partial
@@ -46,12 +45,10 @@ class NeuralJobType(RecordJobType[NeuralSpec]):
     shard_seconds = 20
     checks_rows = False
 
-    @abstractmethod
-    def rows(
-        self, spec: NeuralSpec, model: "Model", records: Sequence[Record]
-    ) -> list[Outcome]: ...
+    def rows(self, spec: NeuralSpec, model: "Model", records: Sequence[Record]) -> list[Outcome]:
+        raise NotImplementedError
 
-    def rows_under(self, spec: NeuralSpec, settings: Facts) -> Rows:
+    def rows_under(self, spec: NeuralSpec, settings: Facts, files: ModelFiles) -> Rows:
         """Return `rows` for one job. Override this to use what the job's plan has fixed."""
         return partial(self.rows, spec)
 
@@ -71,13 +68,20 @@ class NeuralJobType(RecordJobType[NeuralSpec]):
 
     def resolve(self, spec: NeuralSpec, notify: Notify) -> Preparation:
         assert isinstance(spec, WithTransformer)
-        files, device = find_model(spec.model, spec.revision), current_device()
-        head, named = self.head_of(files), files.config.get("architectures") or []
-        if named and not any(name.endswith(head.endings) for name in named):
-            raise UsageError(
-                f"{spec.model} is a {named[0]}, and {spec.job} needs {head.description}."
-            )
+        files = find_model(spec.model, spec.revision)
+        self.check_head(spec, files)
         self.check(spec, files)
+        return self.settle(spec, files, notify)
+
+    def check_head(self, spec: NeuralSpec, files: ModelFiles) -> None:
+        if not (head := self.head_of(files)).fits(files.config):
+            named = files.config["architectures"][0]
+            raise UsageError(f"{files.name} is a {named}, and {spec.job} needs {head.description}.")
+
+    def settle(self, spec: NeuralSpec, files: ModelFiles, notify: Notify) -> Preparation:
+        """Fetch a model that suits the job, and fix its version and its precision."""
+        assert isinstance(spec, WithTransformer)
+        device = current_device()
         precision = spec.precision or ("bfloat16" if device.has_bfloat16 else "float32")
         _fetch_if_it_fits(files, precision, notify)
         at = f" at {files.revision[:12]}" if files.revision else ""
@@ -96,7 +100,7 @@ class NeuralJobType(RecordJobType[NeuralSpec]):
         size = _fetch_if_it_fits(files, settings["precision"], lambda text: None)
         key = files, preparation.digests["model"], self.head_of(files), settings["precision"]
 
-        rows = self.rows_under(spec, settings)
+        rows = self.rows_under(spec, settings, files)
 
         def using() -> AbstractContextManager["Model"]:
             """Borrow the model. Only the cache holds on to it, so that it can be dropped."""

@@ -8,8 +8,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from shardmill.broker.specs import Qa
-from shardmill.tasks.api import Outcome, Record, field_of, or_failure
-from shardmill.tasks.jobs.neural.job_type import NeuralJobType
+from shardmill.tasks.api import Outcome, Record, or_failure
+from shardmill.tasks.jobs.neural.generate import InstructableJobType
+from shardmill.tasks.jobs.neural.llm.qa import question_of
 from shardmill.tasks.jobs.neural.models.batches import by_record
 from shardmill.tasks.jobs.neural.models.heads import Head
 from shardmill.tasks.jobs.neural.text.reader import Input, Tokens
@@ -40,11 +41,8 @@ class _Candidate(NamedTuple):
 
 
 def _ask(spec: Qa, model: "Model", record: Record) -> _Asked:
-    question = spec.question or field_of(record.fields, spec.question_field)
-    if not isinstance(question, str) or not question.strip():
-        raise ValueError(f'It has no question in the field "{spec.question_field}".')
     reader, window = model.reader, min(model.window, _WINDOW)
-    asked = reader.tokens(question.strip()).ids.tolist()
+    asked = reader.tokens(question_of(spec, record)).ids.tolist()
     if len(asked) > window // 2:
         raise ValueError(f"Its question has {len(asked):,} tokens, and the limit is {window // 2}.")
     context, room = reader.tokens(record.text), reader.room(window, asked)
@@ -78,7 +76,7 @@ def _row(asked: _Asked, logits: Sequence[NDArray[Any]]) -> dict[str, Any]:
     return {"answer": answer, "start": start, "end": end, "score": round(float(best.score), 4)}
 
 
-class QaJob(NeuralJobType[Qa]):
+class QaJob(InstructableJobType[Qa]):
     head = Head(
         "AutoModelForQuestionAnswering",
         ("ForQuestionAnswering", "ForQuestionAnsweringSimple"),

@@ -5,9 +5,10 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from shardmill.broker.specs import Summarize
-from shardmill.tasks.api import Outcome, Record, UsageError, sentences_of
-from shardmill.tasks.jobs.neural.generation.seq2seq import Output, Piece, Seq2Seq
-from shardmill.tasks.jobs.neural.job_type import NeuralJobType
+from shardmill.tasks.api import Outcome, Record, UsageError
+from shardmill.tasks.jobs.neural.generate import InstructableJobType
+from shardmill.tasks.jobs.neural.generation.seq2seq import Piece, Seq2Seq
+from shardmill.tasks.jobs.neural.llm.summarize import whole_sentences
 from shardmill.tasks.jobs.neural.models.batches import by_record
 from shardmill.tasks.jobs.neural.models.heads import SEQUENCE_TO_SEQUENCE
 from shardmill.tasks.jobs.neural.models.resolve import ModelFiles
@@ -20,19 +21,12 @@ _SHORTEST = 24
 _MOST_UNKNOWN = 0.1  # Of a text's characters.
 
 
-def _whole_sentences(summary: Output) -> str:
-    """Drop the unfinished last sentence of a summary that ran into the limit, if it has others."""
-    text, sentences = summary.text, sentences_of(summary.text)
-    is_cut = not summary.has_ended and len(sentences) > 1 and not text.endswith((".", "!", "?"))
-    return text[: sentences[-2].stop] if is_cut else text
-
-
 def _most_written(files: ModelFiles) -> int:
     limits = (files.config.get(f"max_{side}position_embeddings") for side in ("decoder_", ""))
     return next((int(limit) - 1 for limit in limits if limit), 1 << 20)
 
 
-class SummarizeJob(NeuralJobType[Summarize]):
+class SummarizeJob(InstructableJobType[Summarize]):
     head = SEQUENCE_TO_SEQUENCE
     cpu_pace = 500
     shard_seconds = 60
@@ -70,7 +64,10 @@ class SummarizeJob(NeuralJobType[Summarize]):
                     rows[place] = own
                     del pending[place]
                 else:
-                    yield place, " ".join(map(_whole_sentences, own))
+                    yield (
+                        place,
+                        " ".join(whole_sentences(each.text, each.has_ended) for each in own),
+                    )
 
         while several := [place for place, pieces in pending.items() if len(pieces) > 1]:
             for place, text in summaries(

@@ -35,7 +35,11 @@ class ParquetPart(Part):
         declared = _fields_of(self.spec.row, self.spec.omitted)
         self._declared = {name: kind for name, kind in declared if name not in self._columns}
         self._columns |= {n: "json" for n, kind in self._declared.items() if kind == _TYPES["json"]}
-        self._schema = pa.schema([*inferred, *self._declared.items()])
+        # The copied fields come first, and then the row's own in their order.
+        order = [name for name in self.spec.row.model_fields if name != "id"]
+        columns = [*inferred, *self._declared.items()]
+        columns.sort(key=lambda column: order.index(column[0]) if column[0] in order else -1)
+        self._schema = pa.schema(columns)
         self._rows: list[dict[str, Any]] = []
         self._batches: list[pa.RecordBatch] = []
         self._bytes = self._items = 0

@@ -1,107 +1,82 @@
-"""From a record to the tokens of its prompt."""
+"""From a request to the tokens of its prompt."""
 
-import json
 import re
-from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
 from jinja2 import TemplateError
 
-from shardmill.broker.specs import Generate
-from shardmill.broker.specs.generate import PLACEHOLDER
-from shardmill.tasks.api import MISSING, Record, field_of
-from shardmill.tasks.jobs.neural.generation.messages import (
+from shardmill.tasks.jobs.neural.generation.templates import at_date, variables_of
+from shardmill.tasks.jobs.neural.llm.messages import (
     Message,
-    read_messages,
+    as_messages,
+    check_only_text,
     with_calls_as_text,
 )
-from shardmill.tasks.jobs.neural.generation.templates import at_date
+from shardmill.tasks.jobs.neural.llm.requests import Request
+from shardmill.tasks.jobs.neural.llm.tools import offer_in_words
 from shardmill.tasks.jobs.neural.text.reader import Reader
-
-Messages = list[Message]
 
 _GUARD = "\U0010fffd"  # For private use, so no model's template has it.
 
 
-def content_of(record: Record, spec: Generate) -> str | Messages:
-    if spec.prompt is not None:
-        return PLACEHOLDER.sub(lambda found: _filled(found, record), spec.prompt)
-    # A bare text gets the last of the text fields, so "conversations" cannot stand there.
-    names = sorted(spec.text_fields, key=lambda name: name == "conversations")
-    values = ((name, field_of(record.fields, name)) for name in names)
-    present = [(name, value) for name, value in values if value not in (MISSING, None)]
-    # A table has an empty cell where a record has no messages.
-    name, value = next((each for each in present if each != ("messages", "")), present[0])
-    if isinstance(value, str) and name not in ("messages", "conversations"):
-        return value
-    with suppress(TypeError, ValueError):  # A table's cell holds its messages as JSON.
-        value = json.loads(value)
-    if not isinstance(value, list):
-        raise ValueError(f'The field "{name}" is neither text nor a list of messages.')
-    return read_messages(value)
-
-
-def _filled(placeholder: re.Match[str], record: Record) -> str:
-    if placeholder[1]:
-        return f"{{{placeholder[1]}}}"
-    value = field_of(record.fields, placeholder[2])
-    if value is MISSING or value is None:
-        raise ValueError(f'It has no value in the field "{placeholder[2]}", which --prompt needs.')
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
 class Prompter:
-    def __init__(self, spec: Generate, reader: Reader, date: datetime) -> None:
+    def __init__(self, reader: Reader, date: datetime) -> None:
         """Set up the prompts. A chat template prints `date` as today's."""
-        self._spec, self._reader, self._tokenizer = spec, reader, reader.tokenizer
-        self._is_chat = bool(self._tokenizer.chat_template) and not spec.raw
-        self._template = at_date(self._tokenizer.get_chat_template(), date) if self._is_chat else ""
-        self._special = reader.special
+        self._reader, self._tokenizer, self._special = reader, reader.tokenizer, reader.special
+        has_template = bool(self._tokenizer.chat_template)
+        self._template = at_date(self._tokenizer.get_chat_template(), date) if has_template else ""
+        self._variables = variables_of(self._template)
         longest_first = sorted(self._special, key=len, reverse=True)
         self._spelled = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
 
-    def tokens(self, content: str | Messages) -> list[int]:
-        """Return a prompt's tokens.
+    def is_chat(self, request: Request) -> bool:
+        return bool(self._template) and not request.raw
 
-        Unless `raw`, a special token that a record spells stays text.
-        """
-        if self._is_chat:
-            return self._chat(
-                [{"role": "user", "content": content}] if isinstance(content, str) else content
-            )
-        if not isinstance(content, str):
-            why = "--raw leaves out" if self._spec.raw else "this model does not have"
-            raise ValueError(f"Its messages need a chat template, which {why}.")
-        if self._spec.raw:
-            return list(self._tokenizer(content).input_ids)
-        return self._reader.wrap(self._reader.tokens(content).ids.tolist()).ids
+    def tokens(self, request: Request) -> list[int]:
+        """Return a prompt's tokens. Unless it is raw, a special token that it spells stays text."""
+        prompt = request.prompt
+        if self.is_chat(request):
+            return self._chat(as_messages(prompt), request)
+        if not isinstance(prompt, str):
+            raise ValueError("Its messages need a chat template, which this model does not have.")
+        if request.raw:
+            return list(self._tokenizer(prompt).input_ids)
+        return self._reader.wrap(self._reader.tokens(prompt).ids.tolist()).ids
 
-    def continues(self, content: str | Messages) -> bool:
+    def continues(self, request: Request) -> bool:
         """Return whether a completion continues the prompt's last word, not a new turn."""
-        return not self._is_chat if isinstance(content, str) else content[-1]["role"] == "assistant"
+        if isinstance(request.prompt, str):
+            return not self.is_chat(request)
+        return bool(request.prompt[-1]["role"] == "assistant")
 
-    def _chat(self, messages: Messages) -> list[int]:
-        if self._spec.system is not None:
-            if messages[0]["role"] == "system":
-                raise ValueError("It has a system message of its own. Leave out --system.")
-            messages = [{"role": "system", "content": self._spec.system}, *messages]
+    def _chat(self, messages: list[Message], request: Request) -> list[int]:
+        check_only_text(messages)
+        variables = dict(request.template_variables)
+        if unknown := variables.keys() - self._variables:
+            raise ValueError(f"The model's chat template has no variable {min(unknown)}.")
+        if request.answers_at_once:
+            variables["enable_thinking"] = False
+        tools = None if request.tool_choice == "none" else request.tools
+        if tools and not re.search(r"\btools\b", self._template):
+            messages, tools = _with_offer(messages, offer_in_words(tools)), None
         if "tool_calls" not in self._template:
             messages = list(map(with_calls_as_text, messages))
-        guarded = self._guarded(messages)
+        guarded = self._guarded([messages, tools])
         goes_on = messages[-1]["role"] == "assistant"
         try:
             text = self._tokenizer.apply_chat_template(
-                guarded,
+                guarded[0],
+                tools=guarded[1],
                 tokenize=False,
                 add_generation_prompt=not goes_on,
                 continue_final_message=goes_on,
                 chat_template=self._template,
-                **self._spec.template_variables,
+                **variables,
             )
         except TemplateError as error:
             raise ValueError(f"The model's chat template refuses it ({error}).") from None
-        if guarded == messages:
+        if guarded == [messages, tools]:
             return list(self._tokenizer(text, add_special_tokens=False).input_ids)
         ids: list[int] = []
         for place, part in enumerate(re.split(f"({self._spelled.pattern})", text)):
@@ -116,3 +91,10 @@ class Prompter:
         if isinstance(value, dict):
             return {self._guarded(name): self._guarded(each) for name, each in value.items()}
         return list(map(self._guarded, value)) if isinstance(value, list) else value
+
+
+def _with_offer(messages: list[Message], offer: str) -> list[Message]:
+    first, *rest = messages
+    if first["role"] == "system":
+        return [first | {"content": f"{first['content']}\n\n{offer}"}, *rest]
+    return [{"role": "system", "content": offer}, *messages]

@@ -2,6 +2,7 @@
 
 import json
 from datetime import datetime
+from functools import lru_cache
 
 from jinja2 import Environment
 
@@ -23,22 +24,25 @@ _DATE_CODES = [*(f"%{code}" for code in "aAbBcdDeFHIjmMpSTuwxXyYzZ"), "%-d", "%-
 
 def check_template(spec: Generate, files: ModelFiles) -> None:
     """Refuse the options that the model's chat template would ignore."""
-    template = _template_in(files)
+    template = files.chat_template
     if spec.system is not None and not template:
         raise UsageError(
             f"--system needs a chat template, which {spec.model} does not have. "
             "Put the text into --prompt."
         )
-    if not spec.template_variables:
-        return
-    names = {token for _, kind, token in Environment().lex(template) if kind == "name"}
     for name in spec.template_variables:
-        if name not in names - _TAKEN:
+        if name not in variables_of(template):
             option = "--template-option" if name in spec.template_options else "--no-thinking"
             raise UsageError(
                 f"{option} has no effect: {spec.model} has no chat template with the "
                 f"variable {name}."
             )
+
+
+@lru_cache(maxsize=8)
+def variables_of(template: str) -> set[str]:
+    """Return the names in a chat template that a job may give a value."""
+    return {token for _, kind, token in Environment().lex(template) if kind == "name"} - _TAKEN
 
 
 def at_date(template: str, date: datetime) -> str:
@@ -47,12 +51,3 @@ def at_date(template: str, date: datetime) -> str:
         return template
     table = json.dumps([[code, date.strftime(code)] for code in _DATE_CODES])
     return _DATE_MACRO.replace("TABLE", table) + template
-
-
-def _template_in(files: ModelFiles) -> str:
-    """Return the text of a model's chat templates, without loading its tokenizer."""
-    if (file := files.folder / "chat_template.jinja").exists():
-        return file.read_text("utf-8")
-    config = files.read("chat_template.json") or files.read("tokenizer_config.json")
-    named = config.get("chat_template") or ""
-    return named if isinstance(named, str) else "".join(each["template"] for each in named)

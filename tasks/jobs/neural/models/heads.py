@@ -1,6 +1,6 @@
 """The task that a model must have been trained for."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Head(NamedTuple):
@@ -12,6 +12,16 @@ class Head(NamedTuple):
     endings: tuple[str, ...]
     description: str
 
+    def fits(self, config: dict[str, Any]) -> bool:
+        named = config.get("architectures") or []
+        return not named or any(name.endswith(self.endings) for name in named)
+
+
+LANGUAGE_MODEL = Head(
+    "AutoModelForCausalLM",
+    ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration"),
+    "a language model",
+)
 
 SEQUENCE_TO_SEQUENCE = Head(
     "AutoModelForSeq2SeqLM",

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from shardmill.tasks.api import current_device
 from shardmill.tasks.jobs.neural.models.cache import ModelCache
+from shardmill.tasks.jobs.neural.models.tenancy import Tenancy
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +50,11 @@ def too_large() -> ValueError:
 @cache
 def loaded_models() -> ModelCache[Any]:
     return ModelCache(current_device().model_memory)
+
+
+@cache
+def tenancy() -> Tenancy:
+    return Tenancy(current_device(), free_memory, is_vllm=False)
 
 
 def free_memory() -> bool:

@@ -23,7 +23,12 @@ from shardmill.tasks.api import (
 from shardmill.tasks.jobs.neural.models.batches import in_batches
 from shardmill.tasks.jobs.neural.models.heads import Head
 from shardmill.tasks.jobs.neural.models.internals import forget_attention
-from shardmill.tasks.jobs.neural.models.memory import if_it_fits, is_out_of_memory, loaded_models
+from shardmill.tasks.jobs.neural.models.memory import (
+    if_it_fits,
+    is_out_of_memory,
+    loaded_models,
+    tenancy,
+)
 from shardmill.tasks.jobs.neural.models.resolve import ModelFiles
 from shardmill.tasks.jobs.neural.models.speedups import speed_up_small_batches
 from shardmill.tasks.jobs.neural.text.reader import Input, Reader
@@ -43,7 +48,7 @@ class Model:
 
     @cached_property
     def reader(self) -> Reader:
-        folder = self.files.folder
+        folder = self.files.tokenizer_folder
         return Reader(transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False))
 
     @cached_property
@@ -165,6 +170,7 @@ def using_model(
 ) -> Iterator[Model]:
     key = digest, files.name, head, precision
     with (
+        tenancy().using(),
         loaded_models().using(key, size, lambda: _load(files, head, precision)) as model,
         torch.inference_mode(),
     ):
@@ -195,6 +201,8 @@ def _read(head: Head, precision: str, files: ModelFiles) -> Model:
             trust_remote_code=False,
             output_loading_info=True,
         )
+        if files.adapter:
+            network = _with_adapter(network, files)
         model = Model(network.to(device.kind).eval(), files, device)
         model.reader.check()
         speed_up_small_batches(network)
@@ -209,3 +217,11 @@ def _read(head: Head, precision: str, files: ModelFiles) -> Model:
             f"{files.name} was not trained as {head.description}: it lacks {missing[0]}."
         )
     return model
+
+
+def _with_adapter(network: Any, files: ModelFiles) -> Any:
+    """Merge a LoRA adapter into the weights, where it costs no time."""
+    from peft import PeftModel  # It is slow to import.
+
+    assert files.adapter
+    return PeftModel.from_pretrained(network, files.adapter, torch_device="cpu").merge_and_unload()

@@ -1,7 +1,7 @@
 """Find a transformer's files, on the hub or in a folder, without importing torch."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib.util import find_spec
 from math import prod
@@ -15,6 +15,7 @@ from shardmill.tasks.api import Notify, UsageError, confine_folder, digest_of, h
 _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.spm", "*.jinja"]
 _WEIGHTS = ["model.safetensors", "model-*.safetensors", "model.safetensors-*"]
 _INDEX = "model.safetensors.index.json"
+_ADAPTER_CONFIG, _ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 _BYTES_OF = {"float32": 4, "bfloat16": 2, "float16": 2}
 
 
@@ -24,24 +25,44 @@ class ModelFiles:
     folder: Path
     #: A hub model's commit.
     revision: str | None
+    #: The folder of a LoRA adapter that goes on top of it.
+    adapter: Path | None = None
 
     @cached_property
     def config(self) -> dict[str, Any]:
         return self.read("config.json")
 
+    @cached_property
+    def tokenizer_folder(self) -> Path:
+        has_own = self.adapter and (self.adapter / "tokenizer_config.json").exists()
+        return self.adapter if self.adapter and has_own else self.folder
+
+    @cached_property
+    def chat_template(self) -> str:
+        """The text of its chat templates, found without loading its tokenizer."""
+        folder = self.tokenizer_folder
+        if (file := folder / "chat_template.jinja").exists():
+            return file.read_text("utf-8")
+        config = _read(folder / "chat_template.json") or _read(folder / "tokenizer_config.json")
+        named = config.get("chat_template") or ""
+        return named if isinstance(named, str) else "".join(each["template"] for each in named)
+
+    @cached_property
+    def adapter_config(self) -> dict[str, Any]:
+        return _read(self.adapter / _ADAPTER_CONFIG) if self.adapter else {}
+
     def read(self, name: str) -> dict[str, Any]:
         """Return one of the model's JSON files, or an empty dict if it lacks that file."""
-        try:
-            return dict(json.loads((self.folder / name).read_bytes()))
-        except FileNotFoundError:
-            return {}
-        except (ValueError, TypeError) as error:
-            raise UsageError(f"The {name} of {self.name} is damaged ({error}).") from None
+        return _read(self.folder / name)
 
     @property
     def digest(self) -> str:
         """The model's commit, or for a folder a hash of its files."""
-        return self.revision or digest_of(self._matching(_SMALL_FILES + _WEIGHTS))
+        own = self.revision or digest_of(self._matching(_SMALL_FILES + _WEIGHTS))
+        if not self.adapter:
+            return own
+        patterns = [*_SMALL_FILES, _ADAPTER_WEIGHTS]
+        return f"{own}+{digest_of({file for each in patterns for file in self.adapter.glob(each)})}"
 
     def size(self, precision: str) -> int:
         """Return the weights' bytes in memory.
@@ -69,13 +90,30 @@ class ModelFiles:
 
 
 def find_model(name: str, revision: str | None) -> ModelFiles:
-    """Find a model in a folder or on the hub. Of a hub model, fetch all but the weights."""
+    """Find a model in a folder or on the hub. Of a hub model, fetch all but the weights.
+
+    For an adapter's folder, `revision` is that of the model which it adapts.
+    """
+    if not (name.startswith("/") and Path(name, _ADAPTER_CONFIG).is_file()):
+        return _find_base(name, revision)
+    confine_folder(adapter := Path(name))
+    config = _read(adapter / _ADAPTER_CONFIG)
+    if config.get("peft_type") != "LORA" or not (adapter / _ADAPTER_WEIGHTS).is_file():
+        raise UsageError(f"{name} must be a LoRA adapter, with its weights in {_ADAPTER_WEIGHTS}.")
+    if not (base := config.get("base_model_name_or_path")):
+        raise UsageError(f"{name}/{_ADAPTER_CONFIG} must name its base_model_name_or_path.")
+    return replace(_find_base(base, revision or config.get("revision")), adapter=adapter)
+
+
+def _find_base(name: str, revision: str | None) -> ModelFiles:
     if "://" in name:
         raise UsageError(f"{name} is a URL. Copy the model to a folder that the workers see.")
     if name.startswith("/"):
         confine_folder(Path(name))
     if not name.startswith("/"):
         files = _on_the_hub(name, revision)
+    elif revision:
+        raise UsageError("--revision is for a model on the hub, and not for a folder.")
     elif Path(name, "config.json").is_file():
         files = ModelFiles(name, Path(name), None)
     else:
@@ -98,6 +136,15 @@ def _on_the_hub(name: str, revision: str | None) -> ModelFiles:
     if commit != named:
         folder = hub.fetch_files(name, commit, _SMALL_FILES)
     return ModelFiles(name, folder, commit)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except FileNotFoundError:
+        return {}
+    except (ValueError, TypeError) as error:
+        raise UsageError(f"{path} is damaged ({error}).") from None
 
 
 def _is_built_in(model_type: str) -> bool:

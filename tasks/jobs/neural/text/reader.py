@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
@@ -87,9 +87,9 @@ class Reader:
         columns = [np.zeros((4, 0), np.int32), *self._columns(text)]
         return Tokens(text, *np.concatenate(columns, axis=1))
 
-    def text_of(self, ids: Sequence[int]) -> str:
+    def text_of(self, ids: Sequence[int], keeping: Container[int] = ()) -> str:
         """Decode ids without special tokens. What the model cannot spell becomes `UNKNOWN`."""
-        kept = [token for token in ids if token not in self._special_ids or token == self.unknown]
+        kept = [t for t in ids if t not in self._special_ids or t == self.unknown or t in keeping]
         text = str(self.tokenizer.decode(kept, clean_up_tokenization_spaces=False))
         return text.replace(self.tokenizer.unk_token, UNKNOWN) if self.unknown in kept else text
 

@@ -2,9 +2,10 @@
 
 import re
 import unicodedata
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from shardmill.tasks.jobs.neural.text.truecasing import Truecaser
 from shardmill.tasks.jobs.neural.translation.literals import literals_of, prose_of
 
 _WORD = re.compile(r"(?<!\w)[^\W\d_]{3,}+(?!\w)")
@@ -18,6 +19,9 @@ _SHORT, _TOO_SHORT = 0.75, 0.6
 _LONG, _TOO_LONG = 1.7, 2.0
 _SLACK = 12  # In characters. "Thx" may be "Vielen Dank".
 
+#: Tells whether a word is a frequent one, and no name.
+IsCommon = Callable[[str], bool]
+
 
 class Fault(NamedTuple):
     #: What the model did, with {} for the sentence.
@@ -27,26 +31,47 @@ class Fault(NamedTuple):
     is_copy: bool = False
 
 
-def fault_of(sentence: str, translation: str, truecaser: Truecaser) -> Fault | None:
+_NOT_TRIED = Fault("gave no translation of {}", is_fatal=True)
+
+
+@dataclass
+class Translation:
+    """The best result so far for one sentence."""
+
+    text: str = ""
+    fault: Fault | None = _NOT_TRIED
+    is_tried: bool = False
+
+    @property
+    def has_failed(self) -> bool:
+        return self.fault is not None and self.fault.is_fatal
+
+    def offer(self, text: str, fault: Fault | None) -> None:
+        if not self.is_tried or fault is None or (self.has_failed and not fault.is_fatal):
+            self.text, self.fault = text, fault
+        self.is_tried = True
+
+
+def fault_of(sentence: str, translation: str, is_common: IsCommon) -> Fault | None:
     """Return the worst thing that is wrong with a translation, if any is."""
     faults = (
-        _copied(sentence, translation, truecaser),
+        _copied(sentence, translation, is_common),
         _wrong_length(sentence, translation),
         _lost_literal(sentence, translation),
     )
     return max(filter(None, faults), key=lambda fault: fault.is_fatal, default=None)
 
 
-def common_words_of(sentence: str, truecaser: Truecaser) -> set[str]:
+def common_words_of(sentence: str, is_common: IsCommon) -> set[str]:
     """Return the words that a translation should replace, which names and code are not."""
     words = _WORD.findall(prose_of(sentence))
-    return {word.lower() for word in words if truecaser.is_common_word(word)}
+    return {word.lower() for word in words if is_common(word)}
 
 
-def words_to_ban(sentence: str, truecaser: Truecaser) -> list[str]:
+def words_to_ban(sentence: str, is_common: IsCommon) -> list[str]:
     """Return the words that a model may not use once it has only copied this sentence."""
     in_lower_case = filter(str.islower, _WORD.findall(prose_of(sentence)))
-    words = sorted({*common_words_of(sentence, truecaser), *in_lower_case})
+    words = sorted({*common_words_of(sentence, is_common), *in_lower_case})
     return [*words, *(word.capitalize() for word in words)]
 
 
@@ -59,10 +84,10 @@ def _is_more_than_a_name(sentence: str) -> bool:
     return any(word.islower() and len(word) > 3 for word in words) or "".join(words[-1:]).islower()
 
 
-def _copied(sentence: str, translation: str, truecaser: Truecaser) -> Fault | None:
+def _copied(sentence: str, translation: str, is_common: IsCommon) -> Fault | None:
     description = "left {} untranslated"
     written = _WORD.findall(translation.lower())
-    common = common_words_of(sentence, truecaser)
+    common = common_words_of(sentence, is_common)
     kept = common.intersection(written)
     if translation.lower() == sentence.lower() and _is_more_than_a_name(sentence):
         return Fault(description, is_fatal=True, is_copy=True)

@@ -7,6 +7,7 @@ from typing import Any
 import langcodes
 
 from shardmill.tasks.jobs.neural.models.resolve import ModelFiles
+from shardmill.tasks.jobs.neural.translation.languages import language_of, standard_code
 
 Task = dict[str, Any]
 
@@ -39,19 +40,6 @@ def task_for(files: ModelFiles, source: str, target: str) -> Task | None:
         if pair in pairs:
             return pairs[pair]
     return None
-
-
-def language_of(code: str) -> str:
-    """Return "de" for "deu" and for "de-AT"."""
-    return standard_code(code).partition("-")[0]
-
-
-def standard_code(code: str) -> str:
-    """Return "de" for "deu", and "zh-hans" for "cmn_Hans". A name such as "ROMANCE" stays."""
-    try:
-        return langcodes.standardize_tag(code, macro=True).lower()
-    except ValueError:
-        return code.lower()
 
 
 def _with_usual_script(code: str) -> str:

@@ -10,13 +10,17 @@ is a check too: where it does not come back, the model has not read its input.
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from shardmill.tasks.jobs.neural.generation.seq2seq import Output, Seq2Seq
 from shardmill.tasks.jobs.neural.models.batches import by_record
-from shardmill.tasks.jobs.neural.translation.checks import Fault, fault_of, words_to_ban
+from shardmill.tasks.jobs.neural.translation.checks import (
+    Fault,
+    Translation,
+    fault_of,
+    words_to_ban,
+)
 from shardmill.tasks.jobs.neural.translation.literals import EMOJI, prose_of, split_at_literals
 from shardmill.tasks.jobs.neural.translation.normalizing import Normalized, normalize
 
@@ -39,31 +43,12 @@ class Way(NamedTuple):
     recase: bool = False
 
 
-_NOT_TRIED = Fault("gave no translation of {}", is_fatal=True)
 _WAYS = (Way(), Way(recase=True))
 _WAYS_OF_T5 = (
     Way("Merkel:", "Merkel"),
     Way("Commissioner Monti said:", "Monti", recase=True),
     Way("Article 5:", "5", recase=True),
 )
-
-
-@dataclass
-class Translation:
-    """The best result so far for one sentence."""
-
-    text: str = ""
-    fault: Fault | None = _NOT_TRIED
-    is_tried: bool = False
-
-    @property
-    def has_failed(self) -> bool:
-        return self.fault is not None and self.fault.is_fatal
-
-    def offer(self, text: str, fault: Fault | None) -> None:
-        if not self.is_tried or fault is None or (self.has_failed and not fault.is_fatal):
-            self.text, self.fault = text, fault
-        self.is_tried = True
 
 
 class Translator:
@@ -81,7 +66,7 @@ class Translator:
         self._retry_by_clause(found)
         for sentence, translation in found.items():
             if translation.has_failed and translation.fault and translation.fault.is_copy:
-                banned = words_to_ban(sentence, self._truecaser)
+                banned = words_to_ban(sentence, self._truecaser.is_common_word)
                 self._try({sentence: translation}, self._ways[1], banned)
         return found
 
@@ -114,7 +99,7 @@ class Translator:
         if lost := [characters for characters in left_out if not EMOJI.fullmatch(characters)]:
             return "", Fault(f'cannot spell "{lost[0][:20]}" in {{}}', is_fatal=True)
         text = " ".join(texts)
-        fault = fault_of(form.text, text, self._truecaser)
+        fault = fault_of(form.text, text, self._truecaser.is_common_word)
         return " ".join([form.restore_ending(text), *left_out]), fault
 
     def _retry_by_clause(self, found: dict[str, Translation]) -> None:
@@ -128,7 +113,7 @@ class Translator:
             if any(clauses[part.text].has_failed for part in own if part.is_prose):
                 continue
             text = "".join(clauses[part.text].text if part.is_prose else part.text for part in own)
-            found[sentence].offer(text, fault_of(sentence, text, self._truecaser))
+            found[sentence].offer(text, fault_of(sentence, text, self._truecaser.is_common_word))
 
 
 class _Part(NamedTuple):

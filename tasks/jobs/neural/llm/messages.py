@@ -11,7 +11,10 @@ _ROLES = {"human": "user", "gpt": "assistant", "developer": "system", "observati
 
 
 def read_messages(values: list[Any]) -> list[Message]:
-    """Return messages that each have the texts "role" and "content". Else raise `ValueError`."""
+    """Return messages that each have a "role" and a "content". Else raise `ValueError`.
+
+    A content is a text, unless it has parts of other types.
+    """
     if not values:
         raise ValueError(_NO_MESSAGES)
     messages = list(map(_message_of, values))
@@ -20,6 +23,20 @@ def read_messages(values: list[Any]) -> list[Message]:
     if "tool_calls" in messages[-1]:
         raise ValueError("Its last message calls a tool. Add a message with the tool's result.")
     return messages
+
+
+def as_messages(prompt: str | list[Message]) -> list[Message]:
+    return [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+
+
+def check_only_text(messages: list[Message]) -> None:
+    for message in messages:
+        for part in [] if isinstance(message["content"], str) else message["content"]:
+            if _text_of(part) is None:
+                raise ValueError(
+                    f'A message has a part of type "{part["type"]}", which only an --endpoint '
+                    "can read."
+                )
 
 
 def with_calls_as_text(message: Message) -> Message:
@@ -41,20 +58,19 @@ def _message_of(value: Any) -> Message:
     if isinstance(content, dict) and role in ("tool", "function"):
         content = json.dumps(content, ensure_ascii=False)
     elif isinstance(content, list):
-        content = "\n".join(map(_text_of, content))
-    if not isinstance(role, str) or not isinstance(content, str):
+        texts = list(map(_text_of, content))
+        content = content if None in texts else "\n".join(text or "" for text in texts)
+    if not isinstance(role, str) or not isinstance(content, str | list):
         raise ValueError(_NO_MESSAGES)
     return message | {"role": _ROLES.get(role, role), "content": content}
 
 
-def _text_of(part: Any) -> str:
+def _text_of(part: Any) -> str | None:
     match part:
         case str(text) | {"type": "text" | "input_text" | "output_text", "text": str(text)}:
             return text
         case {"type": str(kind)} if kind != "text":
-            raise ValueError(
-                f'A message has a part of type "{kind}", and generate reads only text.'
-            )
+            return None
     raise ValueError('A part of a message must be an object with "type": "text" and a "text".')
 
 

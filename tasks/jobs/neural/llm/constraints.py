@@ -2,63 +2,49 @@
 
 import json
 import math
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import lru_cache
+from hashlib import sha256
 from typing import Any
 
+import regex
 from jsonschema.exceptions import best_match
-from llguidance import LLMatcher
 
 from shardmill.broker.specs import Generate
 from shardmill.tasks.api import ColumnType, Facts, UsageError
-from shardmill.tasks.jobs.neural.generation.schemas import closed, column_of
-from shardmill.tasks.jobs.neural.generation.validating import Schema, matches, validator_of
-
-#: A small model that may choose its white space can write nothing else until its limit.
-_ONE_LINE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
-#: A keyword that cannot guide the decoding, such as uniqueItems, is left to the check.
-_LENIENT = {"lenient": True, "coerce_one_of": True}
+from shardmill.tasks.jobs.neural.llm.schemas import checked_schema, closed, column_of
+from shardmill.tasks.jobs.neural.llm.validating import Schema, matches, validator_of
 
 
 class Constraint(ABC):
-    option: str
-    #: The llguidance grammar that guides the decoding.
-    grammar: str
     #: The type of `output` in Parquet.
     column: ColumnType = "str"
+
+    def __init__(self, option: str, schema: Schema) -> None:
+        """`option` names the constraint in messages. `schema` is that of its outputs."""
+        self.option, self.schema = option, schema
+        self.digest = sha256(json.dumps([option, schema]).encode()).hexdigest()
 
     @abstractmethod
     def output_of(self, completion: str) -> Any:
         """Return a completion's value. Raise `ValueError` with the reason if it does not fit."""
 
-    def check(self) -> None:
-        """Refuse a constraint that cannot guide a model."""
-        if problem := LLMatcher.validate_grammar(self.grammar):
-            in_a_regex = re.search(r"regex parse error:\s+(.+)[\s^]+error: (.+)", problem)
-            cause = f"{in_a_regex[2]} in {in_a_regex[1]}" if in_a_regex else problem.splitlines()[0]
-            raise UsageError(f"{self.option} cannot be used: {cause}")
-
-    def with_output(self, row: dict[str, Any]) -> dict[str, Any]:
-        """Return a row with its `output`, or raise `ValueError` with the text that came."""
-        text = row["completion"]
-        if row["finish_reason"] == "length":  # Even if it fits, as a number's first digits do.
+    def checked_output(self, text: str, finish_reason: str) -> Any:
+        """Return a completion's value, or raise `ValueError` with the text that came."""
+        if finish_reason == "length":  # Even if it fits, as a number's first digits do.
             raise ValueError(f"Its completion was cut off by the token limit. It is: {text}")
         try:
-            return row | {"output": self.output_of(text)}
+            return self.output_of(text)
         except ValueError as error:
             reason = f"Its completion does not fit {self.option} ({error}). It is: {text}"
             raise ValueError(reason) from None
 
 
 class JsonSchema(Constraint):
-    option = "--schema"
-
-    def __init__(self, schema: Schema) -> None:
-        self._validator, schema = validator_of(schema), closed(schema)
-        options: Any = _ONE_LINE | _LENIENT
-        self.grammar = LLMatcher.grammar_from_json_schema(schema, options)
-        self.column = column_of(schema)
+    def __init__(self, schema: Schema, option: str = "--schema") -> None:
+        super().__init__(option, closed(schema))
+        self._validator, self.column = validator_of(schema), column_of(self.schema)
 
     def output_of(self, completion: str) -> Any:
         value = json.loads(completion, parse_float=_finite, parse_constant=_finite)
@@ -68,27 +54,28 @@ class JsonSchema(Constraint):
 
 
 class Choices(Constraint):
-    option = "--choices"
-
     def __init__(self, choices: Sequence[str]) -> None:
-        self._choices = set(choices)
-        literals = " | ".join(json.dumps(choice, ensure_ascii=False) for choice in choices)
-        self.grammar = LLMatcher.grammar_from_lark(f"start: CHOICE\nCHOICE: {literals}")
+        self.choices = dict.fromkeys(choices)
+        super().__init__("--choices", {"type": "string", "enum": list(self.choices)})
 
     def output_of(self, completion: str) -> str:
-        if completion not in self._choices:
+        if completion not in self.choices:
             raise ValueError("it is none of them")
         return completion
 
 
 class Regex(Constraint):
-    option = "--regex"
-
     def __init__(self, pattern: str) -> None:
-        self._whole, self.grammar = rf"\A(?:{pattern})\Z", LLMatcher.grammar_from_regex(pattern)
+        try:
+            regex.compile(pattern, regex.VERSION1)
+        except regex.error as error:
+            raise UsageError(f"--regex cannot be used: {error.msg} in {pattern}") from None
+        self.pattern = pattern
+        inner = regex.sub(r"\A\^|(?<!\\)\$\Z", "", pattern)
+        super().__init__("--regex", {"type": "string", "pattern": f"^({inner})$"})
 
     def output_of(self, completion: str) -> str:
-        if not matches(self._whole, completion):
+        if not matches(rf"\A(?:{self.pattern})\Z", completion):
             raise ValueError("it does not match")
         return completion
 
@@ -100,6 +87,12 @@ def constraint_of(spec: Generate, settings: Facts) -> Constraint | None:
     if spec.regex is not None:
         return Regex(spec.regex)
     return Choices(spec.choices) if spec.choices else None
+
+
+@lru_cache(maxsize=256)
+def json_schema_of(text: str, option: str) -> JsonSchema:
+    """Return the constraint for a schema's JSON. Raise `UsageError` unless it is a sound one."""
+    return JsonSchema(checked_schema(json.loads(text), option), option)
 
 
 def _finite(number: str) -> float:

@@ -11,13 +11,18 @@ from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
 from shardmill.tasks.api import ColumnType, UsageError, column_types, read_text
-from shardmill.tasks.jobs.neural.generation.validating import Schema, dialect_of
+from shardmill.tasks.jobs.neural.llm.validating import Schema, dialect_of
 
 _SCALARS = {"string": "str", "integer": "int", "number": "float", "boolean": "bool"}
 _SHAPES = {"type", "properties", "items", "enum", "const", "$ref", "anyOf", "oneOf", "allOf"}
 #: Beside "properties", each of these may ask for more fields.
 _COMBINERS = {"$ref", "allOf", "anyOf", "oneOf", "if"}
 _COMBINERS |= {"dependencies", "dependentRequired", "dependentSchemas"}
+_STRICT_KEYWORDS = {
+    *("type", "properties", "required", "additionalProperties", "items", "enum", "const", "anyOf"),
+    *("$defs", "$ref", "title", "description", "pattern", "minItems", "maxItems", "multipleOf"),
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"),
+}
 
 
 def read_schema(given: str | Mapping[str, Any]) -> Schema:
@@ -30,6 +35,11 @@ def read_schema(given: str | Mapping[str, Any]) -> Schema:
     match schema:  # As it is written for OpenAI's `response_format`.
         case {"json_schema": {"schema": dict(inner)}} | {"name": str(), "schema": dict(inner)}:
             schema = inner
+    return checked_schema(schema, name)
+
+
+def checked_schema(schema: Any, name: str) -> Schema:
+    """Return a schema, or raise `UsageError` unless it is a sound one."""
     if not isinstance(schema, dict) or not schema.keys() & _SHAPES:
         raise UsageError(
             f"{name} is no JSON Schema. Write one such as "
@@ -60,6 +70,18 @@ def closed(schema: Schema) -> Schema:
         if "minProperties" not in each and each["properties"].keys() >= {*each.get("required", ())}:
             each.setdefault("additionalProperties", False)
     return schema
+
+
+def is_strict(schema: Schema) -> bool:
+    """Return whether OpenAI's strict mode takes a schema. It refuses a request with any other."""
+
+    def is_taken(each: Schema) -> bool:
+        is_whole = each.get("additionalProperties") is False
+        is_whole &= each.get("properties", {}).keys() == {*each.get("required", ())}
+        is_object = "properties" in each or each.get("type") == "object"
+        return each.keys() <= _STRICT_KEYWORDS and (is_whole or not is_object)
+
+    return schema.get("type") == "object" and all(map(is_taken, _subschemas(schema)))
 
 
 def column_of(schema: Schema) -> ColumnType:
@@ -112,4 +134,4 @@ def _target_of(reference: str, schema: Schema) -> Any:
     try:
         return Registry().resolver_with_root(root).lookup(reference).contents
     except Unresolvable:
-        raise UsageError(f"--schema refers to {reference}, which it does not hold.") from None
+        raise UsageError(f"The schema refers to {reference}, which it does not hold.") from None

@@ -1,0 +1,83 @@
+"""The options that choose what runs a language model: the worker itself, vLLM or an endpoint."""
+
+from collections.abc import Callable
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, JsonValue
+
+from shardmill.broker.endpoints import base_url
+from shardmill.broker.specs.transformer import WithTransformer
+
+TOKEN_COUNTS = ("prompt_tokens", "completion_tokens")
+
+_SERVED_JOBS = {
+    "vllm": "shardmill.tasks.jobs.neural.on_vllm:VllmJob",
+    "endpoint": "shardmill.tasks.jobs.neural.served:EndpointJob",
+}
+
+
+class WithEngine(WithTransformer):
+    """A job that can prompt a language model, on any engine."""
+
+    tuning_options = (
+        *WithTransformer.tuning_options,
+        *("endpoint", "gpus_per_model", "requests_per_minute", "tokens_per_minute"),
+    )
+    summed = TOKEN_COUNTS
+
+    engine: Literal["transformers", "vllm"] = Field(
+        default="transformers",
+        description="What runs the model on the workers' GPUs. vllm starts vLLM's server there.",
+    )
+    gpus_per_model: int = Field(
+        default=1, gt=0, description="With vllm: the GPUs that share one copy of the model."
+    )
+    endpoint: Annotated[str, AfterValidator(base_url)] | None = Field(
+        default=None,
+        description="Call this OpenAI-compatible server, such as http://127.0.0.1:8000/v1. "
+        "--model is then its name for the model, and SHARDMILL_ENDPOINT_KEY the key.",
+        json_schema_extra={"metavar": "URL"},
+    )
+    requests_per_minute: Annotated[int, Field(gt=0)] | None = Field(
+        default=None, description="The most requests to the endpoint, from all workers together."
+    )
+    tokens_per_minute: Annotated[int, Field(gt=0)] | None = Field(
+        default=None, description="Likewise the most tokens, of prompts and completions."
+    )
+
+    @classmethod
+    def all_queues(cls) -> tuple[str, ...]:
+        return *super().all_queues(), *_SERVED_JOBS
+
+    @classmethod
+    def implementation_on(cls, queue: str) -> str:
+        return _SERVED_JOBS.get(queue.partition(".")[0]) or super().implementation_on(queue)
+
+    @property
+    def queue_name(self) -> str:
+        """An endpoint has its own queue, which only the workers that were given it serve."""
+        if self.endpoint:
+            return f"endpoint.{self.endpoint}"
+        return "vllm" if self.engine == "vllm" else super().queue_name
+
+    @property
+    def names_model(self) -> bool:
+        """Whether a model was given. If not, a Batch file or the endpoint may name it."""
+        return "model" in self.model_fields_set
+
+    @property
+    def parameters(self) -> dict[str, JsonValue]:
+        given = super().parameters.items()
+        return {name: value for name, value in given if name != "model" or self.names_model}
+
+    @property
+    def inapplicable(self) -> dict[str, str]:
+        reasons = {} if self.engine == "vllm" else {"gpus_per_model": "is for --engine vllm"}
+        if self.endpoint:
+            for_the_worker = ("engine", "revision", "precision")
+            return reasons | dict.fromkeys(for_the_worker, "has no use beside --endpoint")
+        limits = ("requests_per_minute", "tokens_per_minute")
+        return reasons | dict.fromkeys(limits, "is for --endpoint")
+
+    def located(self, absolute: Callable[[str], str]) -> Self:
+        return super().located(absolute) if self.names_model and not self.endpoint else self

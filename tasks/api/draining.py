@@ -1,0 +1,43 @@
+"""Let a slot start its next unit while the last one only waits for its replies.
+
+Such a unit drains: its Celery task has ended, and it goes on in a thread, under its lease.
+"""
+
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextvars import ContextVar
+from threading import Event, Thread
+from weakref import WeakSet
+
+_SLOT_IS_FREE: ContextVar[Event | None] = ContextVar("slot_is_free", default=None)
+_THREADS: WeakSet[Thread] = WeakSet()
+
+
+def free_slot() -> None:
+    """Say that this thread's unit has handed all its work to a server."""
+    if is_free := _SLOT_IS_FREE.get():
+        is_free.set()
+
+
+def run_until_draining(work: Callable[[], str]) -> str:
+    """Return the work's result, or "draining" as soon as it calls `free_slot`."""
+    is_free, result = Event(), Future[str]()
+
+    def run() -> None:
+        _SLOT_IS_FREE.set(is_free)
+        try:
+            result.set_result(work())
+        except Exception as error:  # If nobody waits for it, the ledger has it, or the lease ends.
+            result.set_exception(error)
+        finally:
+            is_free.set()
+
+    _THREADS.add(thread := Thread(target=run, daemon=True))
+    thread.start()
+    is_free.wait()
+    return result.result() if result.done() else "draining"
+
+
+def finish_draining() -> None:
+    for thread in list(_THREADS):
+        thread.join()
