@@ -1,8 +1,16 @@
-# Moves the gpu group to this machine's NVIDIA GPUs:
+# Moves the gpu group to this machine's NVIDIA GPUs, and gives it vLLM:
 #   docker compose -f docker-compose.yml -f docker-compose.gpu.yml up
 services:
   gpu-worker:
     command: shardmill worker --queues gpu --device cuda --root /data
+    build:
+      args:
+        VLLM: vllm==0.36.*
+    environment:
+      SHARDMILL_VLLM_COMMAND: /opt/vllm/bin/vllm
+      SHARDMILL_VLLM_OPTIONS:
+      VLLM_CACHE_ROOT: /models/vllm
+    shm_size: 8gb  # vLLM's processes talk through shared memory.
     deploy:
       resources:
         reservations:

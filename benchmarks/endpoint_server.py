@@ -34,19 +34,19 @@ def _response(value: Any) -> bytes:
 class Slots:
     def __init__(self, count: int, shortest: float, longest: float) -> None:
         self._count, self._seconds, self._reply = count, (shortest, longest), _response(_COMPLETION)
-        self._busy, self._waiting = 0, deque[asyncio.Transport]()
+        self._busy, self._waiting = 0, deque[Connection]()
         self._start_anew()
 
-    def take(self, transport: asyncio.Transport) -> None:
+    def take(self, client: "Connection") -> None:
         self._first = self._first or time.monotonic()
         self._requests += 1
         if not self._seconds[1]:
-            self._answer(transport)
+            self._answer(client)
         elif self._busy < self._count:
             self._busy += 1
-            self._work_on(transport)
+            self._work_on(client)
         else:
-            self._waiting.append(transport)
+            self._waiting.append(client)
 
     def figures(self) -> dict[str, float]:
         """Return the figures from the first request to the last reply."""
@@ -61,31 +61,40 @@ class Slots:
         self._random, self._requests = random.Random(0), 0
         self._first = self._last = self._worked = 0.0
 
-    def _work_on(self, transport: asyncio.Transport) -> None:
+    def _work_on(self, client: "Connection") -> None:
         seconds = self._random.uniform(*self._seconds)
-        asyncio.get_running_loop().call_later(seconds, self._finish, transport, seconds)
+        asyncio.get_running_loop().call_later(seconds, self._finish, client, seconds)
 
-    def _finish(self, transport: asyncio.Transport, seconds: float) -> None:
+    def _finish(self, client: "Connection", seconds: float) -> None:
         self._worked += seconds
-        self._answer(transport)
+        self._answer(client)
         while self._waiting:
-            if not (following := self._waiting.popleft()).is_closing():
+            if not (following := self._waiting.popleft()).has_left:
                 self._work_on(following)
                 return
         self._busy -= 1
 
-    def _answer(self, transport: asyncio.Transport) -> None:
+    def _answer(self, client: "Connection") -> None:
         self._last = time.monotonic()
-        if not transport.is_closing():
-            transport.write(self._reply)
+        client.send(self._reply)
 
 
 class Connection(asyncio.Protocol):
     def __init__(self, slots: Slots) -> None:
-        self._slots, self._received = slots, b""
+        self._slots, self._received, self._closes = slots, b"", False
 
     def connection_made(self, transport: Any) -> None:
         self._transport = transport
+
+    @property
+    def has_left(self) -> bool:
+        return bool(self._transport.is_closing())
+
+    def send(self, response: bytes) -> None:
+        if not self.has_left:
+            self._transport.write(response)
+        if self._closes:
+            self._transport.close()
 
     def data_received(self, data: bytes) -> None:
         self._received += data
@@ -93,13 +102,13 @@ class Connection(asyncio.Protocol):
         length = _LENGTH.search(head)
         if not is_whole or (length and len(body) < int(length[1])):
             return
-        self._received = b""
+        self._received, self._closes = b"", b"connection: close" in head.lower()
         if head.startswith(b"POST"):
-            self._slots.take(self._transport)
+            self._slots.take(self)
         elif head.startswith(b"GET /figures"):
-            self._transport.write(_response(self._slots.figures()))
+            self.send(_response(self._slots.figures()))
         else:
-            self._transport.write(_response({"data": [{"id": "m"}]}))
+            self.send(_response({"data": [{"id": "m"}]}))
 
 
 async def main(port: str, count: str, shortest: str, longest: str) -> None:

@@ -59,6 +59,9 @@ def test_only_the_gpu_variant_reserves_devices():
     assert "deploy" not in plain
     assert gpu["deploy"]["resources"]["reservations"]["devices"][0]["capabilities"] == ["gpu"]
     assert gpu["command"] == ["cuda" if part == "cpu" else part for part in plain["command"]]
+    assert gpu["build"]["args"]["VLLM"].startswith("vllm==")
+    assert gpu["environment"].items() > plain["environment"].items()
+    assert gpu["environment"]["SHARDMILL_VLLM_COMMAND"] == "/opt/vllm/bin/vllm"
 
 
 def test_the_services_make_a_cluster(tmp_path):

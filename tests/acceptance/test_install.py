@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from harness.corpora import contents, rows
+from harness.scripted import ScriptedServer, completion
 from harness.processes import started
 
 ROOT = Path(__file__).parents[2]
@@ -99,6 +100,15 @@ def test_the_plugin_works_from_the_command_the_client_and_a_cluster(fresh, broke
     with started("worker", program=fresh.bin / "shardmill", env=broker.env):
         called = fresh.run("python", "-c", CLIENT, env=os.environ | broker.env)
     assert called.stdout == "ReadabilityRow 102.0 [4, 1]\n", called.stderr
+
+
+def test_an_endpoint_needs_only_the_worker_extra(fresh):
+    assert "No module named 'torch'" in fresh.run("python", "-c", "import torch").stderr
+    with ScriptedServer(key=None) as server:
+        server.script = lambda *given: completion("Guten Tag.")
+        for job in (["generate", "--regex", "[^a]+a.*"], ["translate", "--source=en", "--target=de"]):
+            called = fresh.run("shardmill", *job, "--endpoint", server.url, "--text", "Good day.")
+            assert '"Guten Tag."' in called.stdout, called.stderr
 
 
 def test_from_a_wheel_and_from_a_git_url(fresh, corpus):
