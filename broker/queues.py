@@ -17,7 +17,7 @@ KEY_PREFIX = "shardmill:"
 CONTROL = "control"
 
 GROUPS = ("cpu", "gpu")
-#: The queues whose units hand their work to a server. Each has a pool of that name.
+#: The queues whose units hand their work to a server.
 VLLM, ENDPOINT = "vllm", "endpoint"
 
 

@@ -1,9 +1,8 @@
 """A private broker and workers on this machine, which cannot outlive the process that made them.
 
 They run in a process group of their own, so Ctrl-C does not reach them. The group's leader is a
-shell that waits on a pipe from us. However we end, kill -9 included, the pipe closes, and the shell
-kills its group. A second shell waits for the first, and removes the scratch folder once nothing
-writes there.
+guard (`broker/guard.py`). A second shell waits for that one, and removes the scratch folder once
+nothing writes there.
 """
 
 import json
@@ -21,6 +20,7 @@ from threading import Lock
 from typing import IO
 
 from shardmill.broker.errors import BrokerError, JobFailed, UsageError
+from shardmill.broker.guard import GUARD
 from shardmill.broker.install.embedded import server_command
 from shardmill.broker.queues import TRANSFORMER_QUEUES, group_of, module_of
 from shardmill.broker.settings import DeviceChoice
@@ -29,7 +29,6 @@ from shardmill.workers.capacity import default_slots
 from shardmill.workers.devices import find_devices
 from shardmill.workers.streams import IS_LOCAL
 
-_GUARD = 'trap "" HUP INT TERM; read _; kill -9 0'
 #: A killed process may still finish the system call that it is in.
 _SWEEPER = 'trap "" HUP INT TERM; read _; rm -rf -- "$1" || { sleep 1; rm -rf -- "$1"; }'
 _MAX_SOCKET_FOLDER = 60  # A socket's whole path must fit in about 100 bytes.
@@ -47,7 +46,7 @@ class LocalCluster:
         self.url = f"unix://{self._socket}"
         self._workers: dict[tuple[str, ...], subprocess.Popen[bytes]] = {}
         self._lock = Lock()
-        guard = _shell([_GUARD, "shardmill-guard"], subprocess.PIPE)
+        guard = _shell([GUARD, "shardmill-guard"], subprocess.PIPE)
         sweeper = _shell([_SWEEPER, "shardmill-sweeper", str(self._folder)], guard.stdout)
         self._processes = [guard, sweeper]
         os.register_at_fork(after_in_child=self._disown)

@@ -45,11 +45,11 @@ class Pool(NamedTuple):
     @property
     def calls_servers(self) -> bool:
         """Whether its one slot only feeds servers, and so works on several units at once."""
-        return self.name in (VLLM, ENDPOINT)
+        return self.name.startswith((VLLM, ENDPOINT))
 
     def describe(self, address: Address) -> str:
-        if self.name == ENDPOINT:
-            return f"{', '.join(filter(None, map(endpoint_of, self.queues)))} at {address}"
+        if url := endpoint_of(self.queues[0]):
+            return f"calls to {url} at {address}"
         if self.device and self.name != CONTROL:
             return f"{', '.join(self.queues)} at {address}, on {self.device.name}"
         queues = [CONTROL] if self.name == CONTROL else self.queues
@@ -79,8 +79,9 @@ def pools_for(
     pools = []
     if cpu := [queue for queue in queues if group_of(queue) == "cpu"]:
         pools.append(pool("cpu", cpu, concurrency or capacity.default_slots()))
-    if endpoints := list(filter(endpoint_of, queues)):
-        pools.append(pool(ENDPOINT, endpoints, 1))
+    # A pool for each endpoint, so that one which is down holds up no other.
+    for number, queue in enumerate(filter(endpoint_of, queues)):
+        pools.append(pool(f"{ENDPOINT}{number}", [queue], 1))
     if VLLM in queues:
         pools.append(pool(VLLM, [VLLM], 1, _as_one(devices)))
     if gpu := [queue for queue in queues if group_of(queue) == "gpu" and queue != VLLM]:

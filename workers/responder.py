@@ -11,7 +11,7 @@ import signal
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from threading import Event, Thread
@@ -68,7 +68,7 @@ def start_threads(
     stopping, callers = Event(), ThreadPoolExecutor(_MOST_CALLERS)
 
     def reply_at_once(inbox: Inbox, queue: str, name: str) -> None:
-        callers.submit(_reply, _MOST_IN_A_PROCESS, inbox, queue, name)
+        callers.submit(_reply, _MOST_IN_A_PROCESS, inbox, queue, name).add_done_callback(_log_error)
 
     reply = reply_at_once if calls_servers else partial(_reply_in_turn, _MOST_ON_A_DEVICE)
 
@@ -94,6 +94,11 @@ def start_threads(
 def _reply(most: int, inbox: Inbox, queue: str, name: str) -> None:
     if requests := inbox.take(name, queue, most):
         reply_to_all(inbox, requests)
+
+
+def _log_error(reply: Future[None]) -> None:
+    if (error := reply.exception()) and not isinstance(error, BrokerError):
+        log.error("A request failed.", exc_info=error)
 
 
 def _reply_in_turn(most: int, inbox: Inbox, queue: str, name: str) -> None:

@@ -1,11 +1,12 @@
 """The options that choose what runs a language model: the worker itself, vLLM or an endpoint."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterator
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, JsonValue
 
 from shardmill.broker.endpoints import base_url
+from shardmill.broker.specs.spec import Spec
 from shardmill.broker.specs.transformer import WithTransformer
 
 TOKEN_COUNTS = ("prompt_tokens", "completion_tokens")
@@ -78,6 +79,14 @@ class WithEngine(WithTransformer):
             return reasons | dict.fromkeys(for_the_worker, "has no use beside --endpoint")
         limits = ("requests_per_minute", "tokens_per_minute")
         return reasons | dict.fromkeys(limits, "is for --endpoint")
+
+    def changes_since(self, earlier: Spec, *, ignoring: Container[str] = ()) -> Iterator[str]:
+        """Leave a model that was not named to its digest, where planning has resolved it."""
+        ignored = {name for name, _ in self if name in ignoring}
+        both_name_it = isinstance(earlier, WithEngine) and earlier.names_model and self.names_model
+        if "revision" in ignored and not both_name_it:
+            ignored.add("model")
+        return super().changes_since(earlier, ignoring=ignored)
 
     def located(self, absolute: Callable[[str], str]) -> Self:
         return super().located(absolute) if self.names_model and not self.endpoint else self

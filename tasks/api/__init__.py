@@ -7,6 +7,7 @@ name, since it needs huggingface_hub.
 from shardmill.broker.endpoints import key_for
 from shardmill.broker.errors import JobFailed, Overloaded, RecordFailed, ShardmillError, UsageError
 from shardmill.broker.folder_names import MANIFEST, MODEL, OWNER, work_file
+from shardmill.broker.guard import GUARD
 from shardmill.broker.install import conda
 from shardmill.broker.ledger.status import Capacity
 from shardmill.broker.ledger.team import SlotsTaken, TeamLost
@@ -66,6 +67,7 @@ from shardmill.tasks.storage.filesystems import exists, locate, open_input, read
 
 __all__ = [
     "ARRAY_SLICE",
+    "GUARD",
     "LIST_ITEM",
     "MANIFEST",
     "MAX_DEPTH",

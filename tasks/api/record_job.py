@@ -101,10 +101,12 @@ class RecordJobType(JobType[RecordSpecT]):
         A process loads it once, and keeps it until another is needed.
         """
         key = spec, plan.digests, plan.settings
-        if not self._loaded or self._loaded[0] != key:
-            self._loaded = None
-            self._loaded = key, self.load_checked(spec, prepared())
-        return self._loaded[1]
+        if (loaded := self._loaded) and loaded[0] == key:
+            return loaded[1]
+        self._loaded = loaded = None  # The earlier function's model may then be freed.
+        function = self.load_checked(spec, prepared())
+        self._loaded = key, function
+        return function
 
     def results(self, unit: Unit[RecordSpecT]) -> Generator[tuple[Record, Rows] | Failure]:
         """Return each record of a unit's shard with its rows, or else its failure, in order."""

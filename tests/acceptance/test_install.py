@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from harness.corpora import contents, rows
-from harness.scripted import ScriptedServer, completion
 from harness.processes import started
+from harness.scripted import ScriptedServer, completion
 
 ROOT = Path(__file__).parents[2]
 SUBTITLES = """1
@@ -106,7 +106,10 @@ def test_an_endpoint_needs_only_the_worker_extra(fresh):
     assert "No module named 'torch'" in fresh.run("python", "-c", "import torch").stderr
     with ScriptedServer(key=None) as server:
         server.script = lambda *given: completion("Guten Tag.")
-        for job in (["generate", "--regex", "[^a]+a.*"], ["translate", "--source=en", "--target=de"]):
+        for job in (
+            ["generate", "--regex", "[^a]+a.*"],
+            ["translate", "--source=en", "--target=de"],
+        ):
             called = fresh.run("shardmill", *job, "--endpoint", server.url, "--text", "Good day.")
             assert '"Guten Tag."' in called.stdout, called.stderr
 

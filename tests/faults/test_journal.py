@@ -39,7 +39,7 @@ def test_a_resume_at_another_endpoint_repeats_only_the_last_moments(tmp_path, ou
             kill(family)
             killed = time.monotonic()
         assert not list(out.glob("part-*"))
-        run = shardmill(*job, "--endpoint", second.url)
+        run = shardmill(*job, "--endpoint", second.url, "--model", "m")
     assert run.returncode == 0, run.stderr
     assert completions_in(out) == [f"RECORD {n}" for n in range(RECORDS)]
     in_flight_or_recent = sum(sent > killed - 0.2 - 2 for sent in first.times)

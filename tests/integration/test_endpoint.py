@@ -86,7 +86,7 @@ def test_rows_keep_their_order_and_tokens_add_up(server, submit, stand, out):
 
 def test_each_kind_of_fault_is_tried_again(server, submit):
     async def script(prompt, tries, request):
-        if tries > 1 or prompt == "fine":
+        if tries > 1 or prompt in ("fine", "Hi"):
             return completion(prompt.upper())
         if prompt == "hang":
             await asyncio.sleep(60)
@@ -107,7 +107,7 @@ def test_each_kind_of_fault_is_tried_again(server, submit):
     faults = ["429", "500", "503", "hang", "cut", "broken", "empty", "garbled", "aborted"]
     rows = submit([*faults, "fine"]).results()
     assert [row.completion for row in rows] == [text.upper() for text in [*faults, "fine"]]
-    assert server.tries == dict.fromkeys(faults, 2) | {"fine": 1}
+    assert server.tries == dict.fromkeys(faults, 2) | {"fine": 1, "Hi": 1}  # A test after the hang.
     first, second = (
         t for t, body in zip(server.times, server.bodies, strict=True) if prompt_of(body) == "429"
     )
@@ -171,6 +171,33 @@ def test_a_wrong_model_or_key_stops_the_job_at_once(server, submit, mill, out):
     with pytest.raises(UsageError, match=r"401: Revoked: \[key\].*SHARDMILL_ENDPOINT_KEY"):
         submit(["a"], model="m").wait(30)
     assert server.tries == {"a": 1}
+
+
+def test_a_refusal_that_only_sounds_like_a_wrong_key_fails_its_record(server, submit):
+    server.script = lambda prompt, *rest: error(400, prompt) if "key" in prompt else completion("")
+    job = submit(["Where is my API key?", "b"])
+    assert [each.error for each in job.errors()] == [
+        "The server refused it (400: Where is my API key?)."
+    ]
+    assert job.wait().records.succeeded == 1
+
+
+def test_a_refused_request_uses_up_no_tokens(server, submit):
+    server.script = lambda prompt, *rest: error(400, "Long") if len(prompt) > 9 else completion("")
+    assert submit(["a" * 900_000, "b"], tokens_per_minute=30_000).wait(20).records.succeeded == 1
+
+
+def test_an_endpoint_that_is_down_holds_up_no_other(server, stand, mill, tmp_path):
+    with ScriptedServer() as down, ScriptedServer() as other:
+        down.script = lambda *given: error(503, "Away")
+        with stand[1].worker(
+            "--queues", "endpoint", "--endpoint", down.url, "--endpoint", other.url
+        ):
+            records = [{"text": text} for text in numbered(500)]
+            stuck = mill.submit(Generate(endpoint=down.url), records, output=tmp_path / "a")
+            until(lambda: down.bodies)
+            mill.submit(Generate(endpoint=other.url), records, output=tmp_path / "b").wait(30)
+            assert stuck.cancel().records.read == 0
 
 
 def test_a_key_goes_to_no_url_that_only_a_job_or_a_server_names(server, mill):

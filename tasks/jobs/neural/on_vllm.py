@@ -38,10 +38,15 @@ class VllmJob(ServedJobType):
         settings = preparation.settings
         files = find_model(settings["model"], settings["revision"])
         preparation.check_digest("model", files.digest, files.name)
-        arguments = arguments_for(files, _ADAPTER, settings["precision"], spec.gpus_per_model)
+        is_raw = isinstance(spec, Generate) and spec.raw
+        arguments = arguments_for(
+            files, _ADAPTER, settings["precision"], spec.gpus_per_model, is_raw=is_raw
+        )
 
         def adapt(request: Request) -> Request:
             check_model(request, settings["model"])
+            if request.raw and request.constraint and "--reasoning-parser" in arguments:
+                raise ValueError("vLLM would wait for thoughts before its constraint. Give --raw.")
             if isinstance(request.prompt, str):
                 return request if files.chat_template else replace(request, raw=True)
             check_only_text(request.prompt)  # vLLM would fetch whatever URL an image names.

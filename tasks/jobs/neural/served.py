@@ -76,7 +76,7 @@ class EndpointJob(ServedJobType):
         with suppress(
             StorageError
         ):  # A job that is finished needs no server, and one that goes on waits.
-            endpoint.check_model(spec.endpoint, preparation.settings["model"], notify, raw=is_raw)
+            endpoint.check_access(spec.endpoint, preparation.settings["model"], notify, raw=is_raw)
         return preparation
 
     def trial(self, spec: Any, first_records: Sequence[Record]) -> Facts:

@@ -24,6 +24,8 @@ _PATTERN_PARTS = re.compile(r"\[(?:\\.|[^\]\\])+\]|\\.|\(\?:")
 
 def body_of(request: Request, model: str, dialect: Dialect) -> dict[str, Any]:
     """Return a body that names every parameter, so that no default of the server's applies."""
+    if ignored := [name for name in request.for_server if name in dialect.ignored]:
+        raise ValueError(f'This server would ignore its parameter "{ignored[0]}".')
     sampling = request.sampling
     body: dict[str, Any] = {
         "model": request.model or model,
@@ -49,9 +51,9 @@ def body_of(request: Request, model: str, dialect: Dialect) -> dict[str, Any]:
     if request.n > 1 and dialect.takes_n:
         body["n"] = request.n
     if request.constraint and request.raw and dialect.has_bare_schema:
-        body["json_schema"] = _schema_of(request.constraint)
+        body["json_schema"] = _schema_of(request.constraint, dialect.has_plain_patterns)
     elif request.constraint:
-        body["response_format"] = _response_format(request.constraint)
+        body["response_format"] = _response_format(request.constraint, dialect.has_plain_patterns)
     return body
 
 
@@ -109,25 +111,25 @@ def _seed_of(request: Request) -> int:
 
 
 @lru_cache(maxsize=256)
-def _response_format(constraint: Constraint) -> dict[str, Any]:
-    if (schema := _schema_of(constraint)) == {"type": "object"}:
+def _response_format(constraint: Constraint, has_plain_patterns: bool) -> dict[str, Any]:
+    if (schema := _schema_of(constraint, has_plain_patterns)) == {"type": "object"}:
         return {"type": "json_object"}
-    named = {"name": "output", "schema": schema, "strict": is_strict(schema)}
+    named = {"name": "output", "schema": schema, "strict": is_strict(schema), **constraint.labels}
     return {"type": "json_schema", "json_schema": named}
 
 
-def _schema_of(constraint: Constraint) -> dict[str, Any]:
+def _schema_of(constraint: Constraint, has_plain_patterns: bool) -> dict[str, Any]:
     if isinstance(constraint, JsonSchema):
         return constraint.schema
     text = dict(constraint.schema)
-    if "pattern" in text:
+    if "pattern" in text and has_plain_patterns:
         text["pattern"] = _PATTERN_PARTS.sub(_spelled_out, text["pattern"])
     fields = {"properties": {WRAPPED: text}, "required": [WRAPPED], "additionalProperties": False}
     return {"type": "object", **fields}
 
 
 def _spelled_out(part: re.Match[str]) -> str:
-    r"""Write \d, \w, \s and (?: in a way that llama.cpp knows too."""
+    r"""Write \d, \w, \s and (?: without those signs, for ASCII."""
     if part[0] == "(?:":
         return "("
     if part[0].startswith("["):

@@ -63,7 +63,10 @@ class Connection:
         )
         if status != 200:
             raise error_in(status, headers, self._without_key(content))
-        return completion_in(self._without_key(content), request, model, self._dialect)
+        try:
+            return completion_in(content, request, model, self._dialect)
+        except Fault as fault:
+            raise Fault(self._without_key(str(fault).encode()).decode()) from None
 
     async def close(self) -> None:
         await self._session.close()
@@ -96,7 +99,7 @@ class Connection:
             raise Fault(f"the connection broke: {type(error).__name__}") from None
 
     def _without_key(self, content: bytes) -> bytes:
-        """Blank the key out of a reply, since a server may quote it."""
+        """Blank the key out of an error, since a server may quote it."""
         if self._key and len(self._key) >= _SHORTEST_SECRET:
             return content.replace(self._key.encode(), b"[key]")
         return content

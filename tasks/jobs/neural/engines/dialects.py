@@ -1,6 +1,6 @@
 """Where OpenAI-compatible servers differ. A server tells its kind as the owner of its models."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any, NamedTuple
 
 
@@ -18,8 +18,13 @@ class Dialect(NamedTuple):
     takes_n: bool = True
     #: Whether /completions takes a schema as `json_schema`, and ignores `response_format`.
     has_bare_schema: bool = False
+    #: Whether its patterns lack \d, \w, \s and (?:.
+    has_plain_patterns: bool = False
+    #: The parameters of Batch lines that it would take, and then ignore.
+    ignored: Container[str] = ()
 
 
+_ONLY_HOSTED = {"prediction", "service_tier", "store", "verbosity"}
 _NO_PENALTIES = {"frequency_penalty": 0, "presence_penalty": 0, "min_p": 0}
 
 GENERIC = Dialect()
@@ -28,6 +33,7 @@ _VLLM = Dialect(
     neutral={"top_k": -1, "repetition_penalty": 1, **_NO_PENALTIES},
     has_template_options=True,
     continuing={"continue_final_message": True, "add_generation_prompt": False},
+    ignored=_ONLY_HOSTED,
 )
 _LLAMA_CPP = Dialect(
     penalty_field="repeat_penalty",
@@ -36,6 +42,8 @@ _LLAMA_CPP = Dialect(
     repeats_start=True,
     takes_n=False,  # It refuses more samples than it has slots, and counts the tokens of one.
     has_bare_schema=True,
+    has_plain_patterns=True,
+    ignored={*_ONLY_HOSTED, "reasoning_effort"},
 )
 
 BY_OWNER = {

@@ -44,7 +44,7 @@ def only_model_of(url: str) -> str:
     return models[0]
 
 
-def check_model(url: str, model: str, notify: Notify, *, raw: bool) -> None:
+def check_access(url: str, model: str, notify: Notify, *, raw: bool) -> None:
     """Refuse a wrong key or model. A name that the server does not list may still be an alias."""
 
     async def check(connection: Connection) -> None:

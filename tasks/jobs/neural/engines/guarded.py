@@ -1,8 +1,4 @@
-"""Run a program that cannot outlive this process, and neither can the processes that it starts.
-
-They share a process group whose leader is a shell that waits on a pipe from us. However we end,
-kill -9 included, the pipe closes, and the shell kills its group.
-"""
+"""Run a program that cannot outlive this process, and neither can the processes that it starts."""
 
 import os
 import re
@@ -11,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from tempfile import TemporaryFile
 from threading import Thread
 
-_GUARD = 'trap "" HUP INT TERM; read _; kill -9 0'
+from shardmill.tasks.api import GUARD
+
 _STOP_SECONDS = 10
 _TAIL_BYTES, _LAST_LINES, _ERROR_LINES, _LONGEST_LINE = 1 << 18, 10, 5, 400
 
@@ -20,7 +17,7 @@ class GuardedProgram:
     def __init__(self, command: Sequence[str], env: Mapping[str, str]) -> None:
         self._log = TemporaryFile("a+b")  # noqa: SIM115
         self._guard = subprocess.Popen(
-            ["/bin/sh", "-c", _GUARD, "shardmill-guard"],
+            ["/bin/sh", "-c", GUARD, "shardmill-guard"],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,

@@ -18,6 +18,7 @@ from shardmill.tasks.jobs.neural.generation.prompts import Prompter
 from shardmill.tasks.jobs.neural.generation.sampler import Sampler
 from shardmill.tasks.jobs.neural.generation.sequence import Sequence
 from shardmill.tasks.jobs.neural.llm import reasoning
+from shardmill.tasks.jobs.neural.llm.batch_input import LABELS
 from shardmill.tasks.jobs.neural.llm.constraints import Constraint, json_schema_of
 from shardmill.tasks.jobs.neural.llm.requests import (
     Choice,
@@ -114,9 +115,9 @@ class InWorkerEngine:
 
     def _check(self, request: Request) -> None:
         check_model(request, self._name)
-        if request.for_server:
+        if others := request.for_server.keys() - LABELS:
             raise ValueError(
-                f'Its parameter "{min(request.for_server)}" needs a server, such as an --endpoint.'
+                f'Its parameter "{min(others)}" needs a server, such as an --endpoint.'
             )
         size = self._model.config.get_text_config().vocab_size
         if any(token >= size for token, _ in request.sampling.logit_bias):

@@ -50,9 +50,11 @@ class Down(Fault):
 
 
 class Denied(Exception):
-    """The server refuses the worker or the job, whatever it is asked."""
+    """The server refuses the worker's key, or the job's URL or model."""
 
     is_for_the_model = False
+    #: Whether one record could also cause this reply, as by a model of its own or its content.
+    may_be_for_the_record = False
 
 
 class _Function(Struct):
@@ -124,19 +126,14 @@ def completion_in(content: bytes, request: Request, model: str, dialect: Dialect
 def error_in(status: int, headers: Mapping[str, str], content: bytes) -> Exception:
     """Return what a reply of another status means. A `ValueError` fails its record."""
     reason = f"{status}: {reason_in(content)}"
-    error: Fault | Denied
-    if status == 404 or (status == 400 and _NO_SUCH_MODEL.search(reason)):
-        error = Denied(reason)
-        error.is_for_the_model = True
-        return error
-    is_wrong_key = status == 400 and _WRONG_KEY.search(reason)
-    if (
-        is_wrong_key
-        or status in (401, 402, 403, 405)
-        or status < 400
-        or b"insufficient_quota" in content
-    ):
-        return Denied(reason)
+    is_for_the_model = status == 404 or (status == 400 and bool(_NO_SUCH_MODEL.search(reason)))
+    is_for_the_key = status in (401, 402, 403) or (status == 400 and _WRONG_KEY.search(reason))
+    is_out_of_quota = status == 429 and b"insufficient_quota" in content
+    if is_for_the_model or is_for_the_key or is_out_of_quota or status == 405 or status < 400:
+        denied = Denied(reason)
+        denied.is_for_the_model = is_for_the_model
+        denied.may_be_for_the_record = status in (400, 403, 404)
+        return denied
     if status < 500 and status not in (408, 409, 425, 429):
         kind = TooLong if _TOO_LONG.search(reason) else ValueError
         return kind(f"The server refused it ({reason}).")

@@ -16,7 +16,7 @@ from shardmill.tasks.api import JobFailed, RateLimits, ShardmillError, UsageErro
 from shardmill.tasks.jobs.neural.engines.backlog import Backlog, Call, Outage, event_loop
 from shardmill.tasks.jobs.neural.engines.concurrency import Concurrency
 from shardmill.tasks.jobs.neural.engines.connection import Connection
-from shardmill.tasks.jobs.neural.engines.replies import Denied, Down, Fault
+from shardmill.tasks.jobs.neural.engines.replies import Busy, Denied, Down, Fault, Late
 from shardmill.tasks.jobs.neural.llm.requests import Completion, Request
 
 log = logging.getLogger(__name__)
@@ -35,6 +35,7 @@ class Server:
         """`per_minute` has the cluster's limits on "requests" and "tokens", where there are any."""
         self.connection, self._backlog = connection, backlog
         self._limits = RateLimits(connection.url, per_minute) if per_minute else None
+        self._tokens_per_minute = per_minute.get("tokens", 0)
         self._concurrency, self._places_taken, self._has_room = Concurrency(), 0, asyncio.Event()
         self.replies = self.failed_looks = 0
         self._is_up = self._needs_test = False
@@ -74,26 +75,45 @@ class Server:
 
     async def _try(self, call: Call) -> None:
         try:
-            call.end(await self._complete(call))
+            call.end(await self._complete_or_blame(call))
         except Fault as fault:
             await self._after(fault, call)
         except ValueError as error:
             self.replies += 1
             call.end(error)
         except Denied as denied:
-            if denied.is_for_the_model and call.request.model:
-                call.end(ValueError(f"The server refused its model ({denied})."))
-            else:
-                call.end(refusal_of(denied, self.connection.url))
-                self._backlog.callers.discard(call.caller)
+            self._refuse_job(call, denied)
         except Exception as error:
             call.end(_as_failure(error))
+
+    def _refuse_job(self, call: Call, denied: Denied) -> None:
+        call.end(refusal_of(denied, self.connection.url))
+        self._backlog.callers.discard(call.caller)
+
+    async def _complete_or_blame(self, call: Call) -> Completion:
+        """Complete a call. A denial that spares the test request is its record's own failure."""
+        try:
+            return await self._complete(call)
+        except Denied as denied:
+            if not denied.may_be_for_the_record:
+                raise
+            await self._test(call)
+            raise ValueError(f"The server refused it ({denied}).") from None
+
+    async def _test(self, call: Call) -> None:
+        await self._spend(test := test_request(raw=call.request.raw))
+        with suppress(ValueError):  # A refusal is an answer too.
+            await self.connection.complete(test, call.caller.model)
+        self.replies += 1
 
     async def _complete(self, call: Call) -> Completion:
         concurrency, request, started = self._concurrency, call.request, time.monotonic()
         concurrency.sent()
         try:
             completion = await self.connection.complete(request, call.caller.model)
+        except (ValueError, Busy, Down, Denied):  # The server has not worked on it.
+            await self._correct(request, 0)
+            raise
         finally:
             concurrency.ended()
         self.replies += 1
@@ -102,8 +122,8 @@ class Server:
             1 + (written or 0) + (read or 0) / _PROMPT_TOKENS_PER_STEP,
             may_grow=time.monotonic() - started < self.connection.reply_seconds / 4,
         )
-        if self._limits and read is not None and written is not None:
-            await self._limits.correct(tokens=read + written - _most_tokens(request))
+        if read is not None and written is not None:
+            await self._correct(request, read + written)
         return completion
 
     async def _after(self, fault: Fault, call: Call) -> None:
@@ -124,7 +144,8 @@ class Server:
         await asyncio.sleep(_pause(call.tries, _LONGEST_PAUSE, fault))
         if fault.is_overload:
             concurrency.give_up_place()
-        if call.tries >= _TRIES_BEFORE_A_TEST and call.replies_then == self.replies:
+        is_suspect = isinstance(fault, Late) or call.tries >= _TRIES_BEFORE_A_TEST
+        if is_suspect and call.replies_then == self.replies:
             self._is_up, self._needs_test = False, True
         self._backlog.put(call)
 
@@ -134,18 +155,14 @@ class Server:
             await self.revive()
             await self.connection.list_models()
             if self._needs_test:
-                await self._spend(test := test_request(raw=call.request.raw))
-                with suppress(ValueError):  # A refusal is an answer too.
-                    await self.connection.complete(test, call.caller.model)
-                self.replies += 1
+                await self._test(call)
         except Fault as fault:
             self.failed_looks += 1
             self._backlog.outages[self] = self.outage_of(fault)
             await asyncio.sleep(_pause(self.failed_looks, _LONGEST_PAUSE_WHILE_DOWN, fault))
             return
         except Denied as denied:
-            call.end(refusal_of(denied, self.connection.url))
-            self._backlog.callers.discard(call.caller)
+            self._refuse_job(call, denied)
         except Exception as error:
             self._backlog.fail_all(_as_failure(error))
         else:
@@ -157,7 +174,16 @@ class Server:
 
     async def _spend(self, request: Request) -> None:
         if self._limits:
-            await self._limits.spend(requests=1, tokens=_most_tokens(request))
+            await self._limits.spend(requests=1, tokens=self._estimate(request))
+
+    async def _correct(self, request: Request, tokens: int) -> None:
+        if self._limits:
+            await self._limits.correct(tokens=tokens - self._estimate(request))
+
+    def _estimate(self, request: Request) -> float:
+        """Return the most tokens that a request may take, but no more than a minute's."""
+        prompt = len(f"{request.prompt}{request.tools or ''}".encode()) // _BYTES_PER_TOKEN
+        return min(prompt + request.n * request.max_new_tokens, self._tokens_per_minute)
 
 
 def test_request(*, raw: bool) -> Request:
@@ -183,8 +209,3 @@ def _pause(failures: int, longest: float, fault: Fault) -> float:
     """Return a pause that doubles with each failure, with jitter, after any `Retry-After`."""
     backoff = min(_FIRST_PAUSE * 2 ** min(failures - 1, 16), longest)
     return max(fault.retry_after, backoff / 2) + random.uniform(0, backoff / 2)
-
-
-def _most_tokens(request: Request) -> int:
-    prompt_bytes = len(f"{request.prompt}{request.tools or ''}".encode())
-    return prompt_bytes // _BYTES_PER_TOKEN + request.n * request.max_new_tokens

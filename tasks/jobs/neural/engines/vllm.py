@@ -16,7 +16,7 @@ from shardmill.tasks.jobs.neural.engines.guarded import GuardedProgram
 from shardmill.tasks.jobs.neural.engines.replies import Fault
 from shardmill.tasks.jobs.neural.engines.server import Server
 from shardmill.tasks.jobs.neural.engines.vllm_command import command_for, environment_for, groups_of
-from shardmill.tasks.jobs.neural.models.tenancy import IDLE_SECONDS, Tenancy
+from shardmill.tasks.jobs.neural.models.tenancy import Tenancy, Users
 
 log = logging.getLogger(__name__)
 
@@ -98,32 +98,30 @@ class Fleet:
         self._pins, self._tenancy = device.pin, Tenancy(device, self._stop, is_vllm=True)
         self._arguments: list[str] = []
         self._backlog, self._servers = Backlog(), list[VllmServer]()
-        self._lock, self._users, self._used = Lock(), 0, 0.0
+        self._lock, self._users = Lock(), Users()
 
     @contextmanager
     def serving(self, arguments: list[str], gpus_each: int) -> Iterator[Backlog]:
         """Give the backlog of servers with these arguments. Raise `Overloaded` if others work."""
         with self._tenancy.using():
-            backlog = self._enter(arguments, gpus_each)
+            if arguments != self._arguments:  # The other model's job may be between two units.
+                time.sleep(self._users.seconds_until_idle)
+            with self._lock:
+                if arguments != self._arguments:
+                    self._switch(arguments, gpus_each)
+                self._users.enter()
             try:
-                yield backlog
+                yield self._backlog
             finally:
-                with self._lock:
-                    self._users, self._used = self._users - 1, time.monotonic()
+                self._users.leave()
 
-    def _enter(self, arguments: list[str], gpus_each: int) -> Backlog:
-        if arguments != self._arguments:  # The other model's job may be between two units.
-            time.sleep(max(self._used + IDLE_SECONDS - time.monotonic(), 0))
-        with self._lock:
-            if arguments != self._arguments:
-                if self._users or time.monotonic() < self._used + IDLE_SECONDS:
-                    raise Overloaded("vLLM is busy with another model. Try again later.")
-                groups = groups_of(self._pins, gpus_each)
-                self._stop()
-                self._arguments, self._backlog = arguments, Backlog()
-                self._servers = [VllmServer(arguments, pins, self._backlog) for pins in groups]
-            self._users += 1
-            return self._backlog
+    def _switch(self, arguments: list[str], gpus_each: int) -> None:
+        if self._users.seconds_until_idle:
+            raise Overloaded("vLLM is busy with another model. Try again later.")
+        groups = groups_of(self._pins, gpus_each)
+        self._stop()
+        self._arguments, self._backlog = arguments, Backlog()
+        self._servers = [VllmServer(arguments, pins, self._backlog) for pins in groups]
 
     def _stop(self) -> None:
         for server in self._servers:

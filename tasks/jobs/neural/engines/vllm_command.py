@@ -18,7 +18,9 @@ _TOOL_PARSERS = {
 }
 
 
-def arguments_for(files: ModelFiles, name: str, precision: str, gpus: int) -> list[str]:
+def arguments_for(
+    files: ModelFiles, name: str, precision: str, gpus: int, *, is_raw: bool = False
+) -> list[str]:
     """Return the arguments of `vllm serve`, but for its address. It serves the model as `name`."""
     options: dict[str, object] = {
         "served-model-name": files.name,
@@ -40,16 +42,21 @@ def arguments_for(files: ModelFiles, name: str, precision: str, gpus: int) -> li
         options["max-lora-rank"] = next((each for each in _LORA_RANKS if each >= rank), rank)
         if files.tokenizer_folder == files.adapter:
             options["tokenizer"] = files.adapter
-    # Only with a parser does vLLM let a model think before a schema applies.
-    if "enable_thinking" in template and reasoning.START in template:
-        options["reasoning-parser"] = "qwen3"
-    elif reasoning.START in template.rpartition("add_generation_prompt")[2]:
-        options["reasoning-parser"] = "deepseek_r1"
+    if not is_raw and (parser := reasoning_parser_of(template)):
+        options["reasoning-parser"] = parser
     if parser := next((own for sign, own in _TOOL_PARSERS.items() if sign in template), None):
         flags.append("--enable-auto-tool-choice")
         options["tool-call-parser"] = parser
     pairs = [str(part) for option, value in options.items() for part in (f"--{option}", value)]
     return [files.name, *pairs, *flags]
+
+
+def reasoning_parser_of(template: str) -> str | None:
+    """Return vLLM's parser for a model's thoughts. With one, a schema applies only after those."""
+    if "enable_thinking" in template and reasoning.START in template:
+        return "qwen3"
+    opens_thoughts = reasoning.START in template.rpartition("add_generation_prompt")[2]
+    return "deepseek_r1" if opens_thoughts else None
 
 
 def command_for(arguments: list[str], port: int) -> list[str]:

@@ -14,10 +14,16 @@ from shardmill.tasks.jobs.neural.llm.requests import Request, Sampling, Seed
 from shardmill.tasks.jobs.neural.llm.tools import read_tools
 
 _URLS = {"messages": "/chat/completions", "prompt": "/completions"}
+#: These only label a request, and bear on no completion.
+LABELS = {"metadata", "prompt_cache_key", "prompt_cache_retention", "safety_identifier", "user"}
 #: OpenAI's parameters that are passed on to a server as they are.
-_FOR_SERVER = {
-    *("metadata", "parallel_tool_calls", "prediction", "prompt_cache_key", "reasoning_effort"),
-    *("prompt_cache_retention", "safety_identifier", "service_tier", "store", "user", "verbosity"),
+_FOR_SERVER = LABELS | {
+    "parallel_tool_calls",
+    "prediction",
+    "reasoning_effort",
+    "service_tier",
+    "store",
+    "verbosity",
 }
 #: These values ask for nothing.
 _NEUTRAL: dict[str, object] = {
@@ -137,12 +143,13 @@ def _constraint_of(wanted: dict[str, Any] | None, usual: Constraint | None) -> C
         case _ if usual:
             raise ValueError(f"It has a response_format of its own. Leave out {usual.option}.")
         case {"type": "json_object"}:
-            schema = {"type": "object"}
-        case {"type": "json_schema", "json_schema": {"schema": dict(schema)}}:
-            pass
+            named: dict[str, Any] = {"schema": {"type": "object"}}
+        case {"type": "json_schema", "json_schema": {"schema": dict()}}:
+            named = wanted["json_schema"]
         case _:
             raise ValueError("Its response_format is none of text, json_object and json_schema.")
+    labels = {name: value for name, value in named.items() if name != "schema"}
     try:
-        return json_schema_of(json.dumps(schema), "response_format")
+        return json_schema_of(json.dumps(named["schema"]), "response_format", json.dumps(labels))
     except UsageError as error:
         raise ValueError(str(error)) from None

@@ -21,10 +21,13 @@ class Constraint(ABC):
     #: The type of `output` in Parquet.
     column: ColumnType = "str"
 
-    def __init__(self, option: str, schema: Schema) -> None:
-        """`option` names the constraint in messages. `schema` is that of its outputs."""
-        self.option, self.schema = option, schema
-        self.digest = sha256(json.dumps([option, schema]).encode()).hexdigest()
+    def __init__(self, option: str, schema: Schema, labels: Facts | None = None) -> None:
+        """`option` names the constraint in messages. `schema` is that of its outputs.
+
+        `labels` are what a Batch line has beside its schema, such as a "name", for a server.
+        """
+        self.option, self.schema, self.labels = option, schema, labels or {}
+        self.digest = sha256(json.dumps([option, schema, labels]).encode()).hexdigest()
 
     @abstractmethod
     def output_of(self, completion: str) -> Any:
@@ -42,8 +45,10 @@ class Constraint(ABC):
 
 
 class JsonSchema(Constraint):
-    def __init__(self, schema: Schema, option: str = "--schema") -> None:
-        super().__init__(option, closed(schema))
+    def __init__(
+        self, schema: Schema, option: str = "--schema", labels: Facts | None = None
+    ) -> None:
+        super().__init__(option, closed(schema), labels)
         self._validator, self.column = validator_of(schema), column_of(self.schema)
 
     def output_of(self, completion: str) -> Any:
@@ -90,9 +95,9 @@ def constraint_of(spec: Generate, settings: Facts) -> Constraint | None:
 
 
 @lru_cache(maxsize=256)
-def json_schema_of(text: str, option: str) -> JsonSchema:
+def json_schema_of(text: str, option: str, labels: str = "{}") -> JsonSchema:
     """Return the constraint for a schema's JSON. Raise `UsageError` unless it is a sound one."""
-    return JsonSchema(checked_schema(json.loads(text), option), option)
+    return JsonSchema(checked_schema(json.loads(text), option), option, json.loads(labels))
 
 
 def _finite(number: str) -> float:

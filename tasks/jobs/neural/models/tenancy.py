@@ -10,6 +10,7 @@ import socket
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from math import inf
 from pathlib import Path
 from threading import Lock, Thread
 
@@ -20,6 +21,28 @@ IDLE_SECONDS = 2.0
 _PATIENCE_SECONDS, _LOOK_SECONDS = 10.0, 0.25
 
 
+class Users:
+    """Counts the threads that use a model, and knows when the last one left."""
+
+    def __init__(self) -> None:
+        self._lock, self._count, self._left = Lock(), 0, -inf
+
+    @property
+    def seconds_until_idle(self) -> float:
+        """The least time until it counts as unused, or 0 if it does."""
+        with self._lock:
+            since = 0 if self._count else time.monotonic() - self._left
+        return max(IDLE_SECONDS - since, 0)
+
+    def enter(self) -> None:
+        with self._lock:
+            self._count += 1
+
+    def leave(self) -> None:
+        with self._lock:
+            self._count, self._left = self._count - 1, time.monotonic()
+
+
 class Tenancy:
     def __init__(self, device: Device, leave: Callable[[], object], *, is_vllm: bool) -> None:
         """`leave` frees the memory. It is called in another thread, while nothing is in use."""
@@ -27,12 +50,8 @@ class Tenancy:
         pins = device.pin.split(",") if device.kind == "cuda" else []
         self._files = [folder / f"{socket.gethostname()}-{pin.replace('/', '-')}" for pin in pins]
         self._leave, self._is_vllm = leave, is_vllm
-        self._lock, self._users, self._used = Lock(), 0, 0.0
+        self._lock, self._users = Lock(), Users()
         self._held: ExitStack | None = None
-
-    @property
-    def is_idle(self) -> bool:
-        return not self._users and time.monotonic() - self._used >= IDLE_SECONDS
 
     @contextmanager
     def using(self) -> Iterator[None]:
@@ -47,14 +66,13 @@ class Tenancy:
         try:
             yield
         finally:
-            with self._lock:
-                self._users, self._used = self._users - 1, time.monotonic()
+            self._users.leave()
 
     def _enter(self) -> bool:
         with self._lock:
             if self._files and not self._held and not self._take():
                 return False
-            self._users += 1
+            self._users.enter()
             return True
 
     def _take(self) -> bool:
@@ -77,7 +95,7 @@ class Tenancy:
             time.sleep(4 * _LOOK_SECONDS)
             before, seen = seen, list(map(_time_of_wish, self._files))
             with self._lock:
-                if seen != before and self.is_idle:
+                if seen != before and not self._users.seconds_until_idle:
                     self._leave()
                     self._held.close()
                     self._held = None
