@@ -62,7 +62,7 @@ async def chunks_of(records: AsyncIterator[Any], spec: Spec) -> AsyncIterator[st
     async for record in records:
         fields, place = _fields_of(record, spec), place + 1
         if "id" in spec.optional_fields and fields.get("id") in (None, ""):
-            fields["id"] = spec.other_id(fields) or f"-:{place}"
+            fields["id"] = f"-:{place}"
         lines.append(_as_line(fields, spec))
         if (its_size := len(lines[-1].encode())) > _LARGEST_RECORD:
             raise UsageError(

@@ -17,7 +17,7 @@ from shardmill.broker.specs.spec import PathOrName, Spec, model_field
 PLACEHOLDER = re.compile(r"\{\{(\w[\w.\- ]*)\}\}|\{(\w[\w.\- ]*)\}")
 
 #: The text fields of a line of OpenAI's Batch files.
-BATCH_FIELDS = ("body.messages", "body.prompt")
+BATCH_FIELDS = ("body.messages", "body.prompt", "body.input")
 MOST_SAMPLES = 128
 
 Stops = Annotated[
@@ -289,14 +289,19 @@ class Generate(WithEngine, RecordSpec[GenerateRow]):
         return () if self.prompt else ("tools", "custom_id", "body.model")
 
     def other_id(self, fields: Mapping[str, Any]) -> Any:
-        return (fields.get("custom_id") or None) if "body" in fields else None
+        is_batch_line = self.id_field == "id" and isinstance(fields.get("body"), dict)
+        return fields.get("custom_id") if is_batch_line else None
 
     def option_naming(self, field: str) -> str:
         return "--prompt" if field in self.placeholders else super().option_naming(field)
 
     def changes_since(self, earlier: Spec, *, ignoring: Container[str] = ()) -> Iterator[str]:
-        """Leave the schema to its digest, so that its file may move."""
-        others = [name for name, _ in self if name in ignoring or name == "output_schema"]
+        """Leave the schema to its digest, so that its file may move.
+
+        Under a constraint the limit on tokens has one too, since a retry may raise it.
+        """
+        own = ("output_schema", *(["max_new_tokens"] if self.constraints else []))
+        others = [name for name, _ in self if name in ignoring or name in own]
         yield from super().changes_since(earlier, ignoring=others)
         if isinstance(earlier, Generate) and earlier.output_schema and not self.output_schema:
             yield "it had a --schema"

@@ -190,7 +190,7 @@ class Spec(BaseModel):
         return tuple(optional)
 
     def other_id(self, fields: Mapping[str, Any]) -> Any:
-        """Return the id of a record that has none in `id_field`, or None."""
+        """Return the id of a record whose format has its own field for one, or None."""
         return None
 
     def option_naming(self, field: str) -> str:

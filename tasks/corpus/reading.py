@@ -102,9 +102,10 @@ class Corpus:
 
     def own_id(self, item: Record | Failure) -> Any:
         """Return the record's own id, or None."""
-        name = self.spec.id_field
-        own = item.fields.get(name) or field_of(item.fields, name)  # The first is faster.
-        return self.spec.other_id(item.fields) if own is MISSING or own in (None, "") else own
+        spec, fields = self.spec, item.fields
+        # `get` is faster than `field_of`.
+        own = spec.other_id(fields) or fields.get(spec.id_field) or field_of(fields, spec.id_field)
+        return None if own is MISSING or own == "" else own
 
     def _draws(self, index: int, line: int) -> bool:
         """Return whether --sample draws a record.

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from shardmill.broker.errors import UsageError
-from shardmill.broker.folder_names import work_file
+from shardmill.broker.folder_names import JOURNAL, work_file
 from shardmill.tasks.api.registry import job_type_of
 from shardmill.tasks.corpus.files import File
 from shardmill.tasks.corpus.shards import Shard
@@ -19,7 +19,8 @@ from shardmill.tasks.output.manifest import Manifest, Plan, Receipt, Units
 
 def as_if_mended(earlier: Plan | Manifest, now: Plan) -> Plan | Manifest:
     """Return the earlier job with today's files, and whatever else may be mended for a retry."""
-    mended = {name: now.digests[name] for name in job_type_of(now.parsed_spec).mendable}
+    mendable = job_type_of(now.parsed_spec).mendable
+    mended = {name: digest for name, digest in now.digests.items() if name in mendable}
     changes: dict[str, Any] = {"digests": earlier.digests | mended}
     is_same_list = [file.path for file in earlier.inputs] == [file.path for file in now.inputs]
     if is_same_list and not now.parsed_spec.limit:  # A limit could now end elsewhere.
@@ -28,7 +29,9 @@ def as_if_mended(earlier: Plan | Manifest, now: Plan) -> Plan | Manifest:
 
 
 def has_no_result(earlier: Plan | Manifest, folder: OutputFolder) -> bool:
-    """Return whether a job has written no row, so that replacing it loses nothing."""
+    """Return whether a job has stored no row and no completion, so that replacing it loses nothing."""
+    if folder.names(JOURNAL):
+        return False
     if isinstance(earlier, Manifest):
         return not earlier.files
     receipts = receipts_so_far(folder, earlier.stages[0]).values()

@@ -79,7 +79,7 @@ def _start(
 
 
 def _is_false_start(earlier: Plan | Manifest, plan: Plan, folder: OutputFolder) -> bool:
-    """Return whether the user has corrected a job of their own code that had achieved nothing."""
+    """Return whether the user has corrected a job that had achieved nothing."""
     if earlier.job != plan.job or not job_type_of(plan.parsed_spec).mendable:
         return False
     return bool(changes_between(earlier, plan)) and has_no_result(earlier, folder)

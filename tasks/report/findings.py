@@ -84,7 +84,7 @@ def _tally(row: Row, findings: Findings) -> None:
 def _rows(folder: OutputFolder, manifest: Manifest) -> Iterator[Row]:
     """Yield rows with the fields that a built-in job gives. A user's own go under "others"."""
     spec, size = manifest.parsed_spec, 0
-    kept, row_type = getattr(spec, "keep", ()), getattr(spec, "row", BaseModel)
+    kept, row_type = (*getattr(spec, "keep", ()), *spec.summed), getattr(spec, "row", BaseModel)
     known = row_type.model_fields if row_type.__module__.startswith("shardmill.") else {"id"}
     for name in manifest.files:
         if name.startswith("part-") and name.endswith((".jsonl", ".parquet")):

@@ -182,6 +182,29 @@ def test_a_refusal_that_only_sounds_like_a_wrong_key_fails_its_record(server, su
     assert job.wait().records.succeeded == 1
 
 
+def test_a_retry_with_a_higher_limit_asks_only_for_what_was_cut_off(server, submit):
+    server.script = lambda prompt, *rest: completion("yes", "length" if prompt == "b" else "stop")
+    assert submit(["a", "b"], choices="yes,no").wait(30).records.failed == 1
+    server.reset(lambda *given: completion("no"))
+    with pytest.raises(UsageError, match=r"--max-new-tokens has changed.*--retry keeps"):
+        submit([], choices="yes,no", max_new_tokens=999).wait(30)
+    rows = submit([], choices="yes,no", max_new_tokens=999, retry=True).results()
+    assert [row.output for row in rows] == ["yes", "no"]
+    assert server.tries == {"b": 1}
+
+
+def test_a_server_that_wants_the_limit_by_its_newer_name_gets_it(server, mill):
+    def script(prompt, tries, request):
+        if "max_tokens" in server.bodies[-1]:
+            return error(400, "Unsupported parameter. Use 'max_completion_tokens' instead.")
+        return error(429, "Request too large for m") if prompt == "huge" else completion("ok")
+
+    server.script = script
+    spec = Generate(endpoint=server.url, requests_per_minute=9000)
+    assert mill.run(spec, ["a"])[0].completion == "ok"
+    assert "Request too large" in mill.run(spec, ["huge"], return_errors=True)[0].error
+
+
 def test_a_refused_request_uses_up_no_tokens(server, submit):
     server.script = lambda prompt, *rest: error(400, "Long") if len(prompt) > 9 else completion("")
     assert submit(["a" * 900_000, "b"], tokens_per_minute=30_000).wait(20).records.succeeded == 1
@@ -340,7 +363,8 @@ def test_a_batch_file_runs_with_each_lines_own_parameters(server, submit, out):
         batch_line("stream", stream=True),
         batch_line("wrong", temperature="hot"),
         batch_line("model", model="gone"),
-        batch_line("route") | {"url": "/v1/embeddings"},
+        batch_line("route") | {"url": "/v1/embeddings", "id": "mine"},
+        {"custom_id": "input", "url": "/v1/responses", "body": {"input": "Hi"}},
     ]
     job = submit(lines, format="openai")
     errors = {each.id: each.error for each in job.errors()}
@@ -348,6 +372,7 @@ def test_a_batch_file_runs_with_each_lines_own_parameters(server, submit, out):
     assert "temperature" in errors.pop("wrong")
     assert "`gone` does not exist" in errors.pop("model")
     assert "/v1/embeddings" in errors.pop("route")
+    assert "neither /v1/chat/completions" in errors.pop("input")
     assert not errors
     assert next(body for body in server.bodies if prompt_of(body) == "a").items() >= own.items()
     written = list(map(json.loads, (out / "part-00000000.jsonl").read_text().splitlines()))

@@ -133,7 +133,9 @@ class Caller:
     results: SimpleQueue[tuple[bytes, Result | ShardmillError]] = field(default_factory=SimpleQueue)
     #: Its requests in flight. Only the loop touches them.
     tasks: set[asyncio.Task[None]] = field(default_factory=set)
-    _told: set[Outage] = field(default_factory=set)
+    #: Why the first of them that failed many times did.
+    setback: str = ""
+    _told: set[str] = field(default_factory=set)
     _last_well: float = field(default_factory=time.monotonic)
 
     def __enter__(self) -> Self:
@@ -179,10 +181,13 @@ class Caller:
             self._last_well = time.monotonic()
         elif self.is_urgent and time.monotonic() - self._last_well > _PATIENCE_SECONDS:
             raise JobFailed(outages[0].description)
-        for outage in {*outages} - self._told:
-            self._told.add(outage)
+        notices = {f"{outage.description} The job waits for it." for outage in outages}
+        if self.setback:
+            notices.add(f"{self.setback} It is sent again.")
+        for notice in notices - self._told:
+            self._told.add(notice)
             if self.notify:
-                self.notify(f"{outage.description} The job waits for it.")
+                self.notify(notice)
 
     def _cancel(self) -> None:
         for task in self.tasks:

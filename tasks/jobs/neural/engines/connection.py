@@ -1,5 +1,6 @@
 """HTTP to one OpenAI-compatible server. aiohttp's errors end here."""
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from errno import ECONNREFUSED
@@ -12,7 +13,7 @@ import msgspec
 
 from shardmill.tasks.api import Settings, gist_of
 from shardmill.tasks.jobs.neural.engines.bodies import body_of
-from shardmill.tasks.jobs.neural.engines.dialects import BY_OWNER, GENERIC
+from shardmill.tasks.jobs.neural.engines.dialects import BY_OWNER, GENERIC, Dialect
 from shardmill.tasks.jobs.neural.engines.replies import (
     Denied,
     Down,
@@ -25,6 +26,8 @@ from shardmill.tasks.jobs.neural.llm.requests import Completion, Request
 
 _CONNECT_SECONDS = _LISTING_SECONDS = 30
 _KEEP_ALIVE_SECONDS = 4  # uvicorn and llama.cpp close an idle connection after 5.
+#: OpenAI's reasoning models say so, also behind a gateway whose dialect is not known.
+_WANTS_NEWER_LIMIT = re.compile(rb"(?i)use \W*max_completion_tokens")
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _SHORTEST_SECRET = 8  # A key such as "none" is none, and would be found in ordinary words.
 
@@ -57,10 +60,14 @@ class Connection:
     async def complete(self, request: Request, model: str) -> Completion:
         """Send a request once. Raise `ValueError`, `Fault` or `Denied` as the reply says."""
         path = "completions" if request.raw else "chat/completions"
-        body = msgspec.json.encode(body_of(request, model, self._dialect))
+        dialect = self._dialect
+        body = msgspec.json.encode(body_of(request, model, dialect))
         status, headers, content = await self._exchange(
             "POST", f"{self.url}/{path}", body, self.reply_seconds
         )
+        if status == 400 and _WANTS_NEWER_LIMIT.search(content) and dialect != self._newer_dialect:
+            self._dialect = self._newer_dialect
+            return await self.complete(request, model)
         if status != 200:
             raise error_in(status, headers, self._without_key(content))
         try:
@@ -86,6 +93,8 @@ class Connection:
         except aiohttp.ClientConnectorCertificateError as error:
             raise Denied(gist_of(error)) from None
         except aiohttp.ClientConnectorError as error:
+            if "WRONG_VERSION_NUMBER" in str(error):
+                raise Denied("it speaks http, and not https") from None
             raise Down(
                 "no server is there" if error.errno == ECONNREFUSED else gist_of(error)
             ) from None
@@ -97,6 +106,10 @@ class Connection:
             ) from None
         except (aiohttp.ClientError, OSError) as error:
             raise Fault(f"the connection broke: {type(error).__name__}") from None
+
+    @property
+    def _newer_dialect(self) -> Dialect:
+        return self._dialect._replace(limit_field="max_completion_tokens")
 
     def _without_key(self, content: bytes) -> bytes:
         """Blank the key out of an error, since a server may quote it."""

@@ -38,7 +38,7 @@ class Fault(Exception):
 
 
 class Busy(Fault):
-    strikes, is_overload = 1 / 8, True
+    strikes, is_overload = 1 / 3, True
 
 
 class Late(Fault):
@@ -134,7 +134,8 @@ def error_in(status: int, headers: Mapping[str, str], content: bytes) -> Excepti
         denied.is_for_the_model = is_for_the_model
         denied.may_be_for_the_record = status in (400, 403, 404)
         return denied
-    if status < 500 and status not in (408, 409, 425, 429):
+    is_over_the_limit = status == 429 and "request too large" in reason.lower()  # OpenAI's words.
+    if is_over_the_limit or (status < 500 and status not in (408, 409, 425, 429)):
         kind = TooLong if _TOO_LONG.search(reason) else ValueError
         return kind(f"The server refused it ({reason}).")
     error = Busy(reason) if status in (429, 503, 529) else Fault(reason)

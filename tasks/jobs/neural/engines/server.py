@@ -22,7 +22,7 @@ from shardmill.tasks.jobs.neural.llm.requests import Completion, Request
 log = logging.getLogger(__name__)
 
 _MOST_STRIKES = 8
-_TRIES_BEFORE_A_TEST = 3
+_TRIES_BEFORE_A_TEST, _TRIES_BEFORE_A_NOTICE = 3, 5
 _FIRST_PAUSE, _LONGEST_PAUSE, _LONGEST_PAUSE_WHILE_DOWN = 0.25, 8, 2
 _BYTES_PER_TOKEN = 3  # Too few for most text, so the estimate is rather too high.
 _PROMPT_TOKENS_PER_STEP = 16  # Roughly as many are read in the time that writing one takes.
@@ -138,6 +138,8 @@ class Server:
         if call.strikes >= _MOST_STRIKES:
             call.end(ValueError(f"The server failed on it again and again ({fault})."))
             return
+        if call.tries == _TRIES_BEFORE_A_NOTICE:
+            call.caller.setback = call.caller.setback or f"A request keeps failing ({fault})."
         concurrency = self._concurrency
         if fault.is_overload:
             concurrency.refused()

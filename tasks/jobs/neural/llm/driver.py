@@ -8,6 +8,7 @@ from operator import attrgetter, itemgetter
 from typing import Any
 
 from msgspec import json
+from msgspec.structs import replace
 
 from shardmill.broker.specs import TOKEN_COUNTS
 from shardmill.tasks.api import (
@@ -108,7 +109,7 @@ class Driver:
 
     def _ask(self, run: _Run, requests: Sequence[Request]) -> int:
         """Queue those of a record's requests that nobody has made. Return how many it waits for."""
-        texts = list(map(_encode, requests))
+        texts = [_encode(replace(r, max_new_tokens=0) if r.limit_may_rise else r) for r in requests]
         run.keys = [blake2b(text, digest_size=16).digest() for text in texts]
         for text, key, request in zip(texts, run.keys, requests, strict=True):
             if key not in self._refused and self._journal.get(key) is None:

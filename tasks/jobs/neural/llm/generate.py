@@ -41,6 +41,7 @@ class GenerateTask:
             template_variables=spec.template_variables,
             constraint=constraint_of(spec, settings),
             max_new_tokens=spec.max_new_tokens,
+            limit_may_rise=bool(spec.constraints),
             stop=spec.stop,
             sampling=Sampling(
                 temperature=(spec.temperature or 1) if spec.is_sampling else 0,
@@ -73,6 +74,7 @@ class GenerateTask:
         request = replace(self._usual, prompt=prompt)
         if field in BATCH_FIELDS:
             request = with_batch_line(request, record.fields)
+            request.limit_may_rise = False
             if spec.names_model or request.model == self._model:
                 request.model = None
         elif isinstance(prompt, list):
@@ -91,10 +93,9 @@ class GenerateTask:
         """Return a seed on which neither shards nor batches bear. `run` may want a fresh one."""
         if not self._has_seed:
             return Seed(randbits(31))
-        own_id = field_of(record.fields, self._spec.id_field)
-        if own_id in (MISSING, None, ""):
-            own_id = self._spec.other_id(record.fields) or record.place
-        return Seed(self._spec.seed, str(own_id))
+        spec = self._spec
+        own_id = spec.other_id(record.fields) or field_of(record.fields, spec.id_field)
+        return Seed(spec.seed, record.place if own_id in (MISSING, None, "") else str(own_id))
 
 
 def _prompt_of(record: Record, spec: Generate) -> tuple[str | None, str | list[Message]]:
@@ -106,6 +107,8 @@ def _prompt_of(record: Record, spec: Generate) -> tuple[str | None, str | list[M
         # A table has an empty cell where a record has no messages.
         if value is MISSING or value is None or (value == "" and name in _MESSAGE_FIELDS):
             continue
+        if name == "body.input":
+            raise ValueError("It is for neither /v1/chat/completions nor /v1/completions.")
         if isinstance(value, str) and name not in _MESSAGE_FIELDS:
             return name, value
         with suppress(TypeError, ValueError):  # A table's cell holds its messages as JSON.

@@ -41,6 +41,8 @@ from shardmill.tasks.jobs.neural.llm.requests import Engine, Task
 from shardmill.tasks.jobs.neural.llm.schemas import read_schema
 from shardmill.tasks.jobs.neural.translation.languages import name_of
 
+_LIMIT = "--max-new-tokens"  # As a digest's name.
+
 PromptedSpec = TypeVar("PromptedSpec", bound=RecordSpec[Any])
 
 #: Runs a job's task on an engine, and gives each item with its outcome.
@@ -51,6 +53,7 @@ class PromptedJobType(RecordJobType[PromptedSpec]):
     """The base of such a job on each engine. Its `resolve` passes through `with_task`."""
 
     checks_rows = False
+    mendable: Sequence[str] = (_LIMIT,)
     absent_settings: Mapping[str, Any] = {"counts_tokens": False}
 
     def prepare(
@@ -109,6 +112,7 @@ def with_task(
             digests["schema"] = sha256(json.dumps(schema).encode()).hexdigest()
         if constraint := constraint_of(spec, settings):
             check(constraint)
+            digests[_LIMIT] = str(spec.max_new_tokens)
     model = resolve_model()
     return replace(model, digests=model.digests | digests, settings=model.settings | settings)
 

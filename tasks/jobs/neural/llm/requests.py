@@ -45,6 +45,8 @@ class Request(Struct, kw_only=True, omit_defaults=True):
     tool_choice: str | dict[str, Any] | None = None
     constraint: Constraint | None = None
     max_new_tokens: int
+    #: Whether a retry with a higher limit may reuse its completion, since one that is cut off fails.
+    limit_may_rise: bool = False
     stop: tuple[str, ...] = ()
     sampling: Sampling = Sampling()
     seed: Seed = Seed()
