@@ -71,7 +71,7 @@ def with_batch_line(request: Request, line: dict[str, Any]) -> Request:
     field = "messages" if "messages" in given else "prompt"
     _check_route(line, field)
     try:
-        body = msgspec.convert(given, _Body)
+        body = msgspec.convert(given, _Body, strict=False)  # A table may hold 9 as 9.0.
     except msgspec.ValidationError as error:
         raise ValueError(f"Its body has a wrong parameter: {error}.") from None
     stop = request.stop if body.stop is None else body.stop
