@@ -25,7 +25,6 @@ from shardmill.tasks.jobs.neural.generation.sampler import Sampler
 from shardmill.tasks.jobs.neural.generation.sequence import Sequence
 from shardmill.tasks.jobs.neural.models.model import Model
 from shardmill.tasks.jobs.neural.models.resolve import ModelFiles
-from shardmill.tasks.jobs.neural.models.speedups import speed_up_small_batches
 from shardmill.workers.devices import find_devices
 
 DEVICE = find_devices(None, None)[0]
@@ -107,7 +106,6 @@ def generate(
         network = transformers.AutoModelForCausalLM.from_pretrained(_SMALL, dtype=dtype)
     network.to(DEVICE.kind).eval().generation_config.eos_token_id = None
     own_network = deepcopy(network)
-    speed_up_small_batches(own_network)
     rng = random.Random(0)
     requests = [
         (

@@ -27,7 +27,6 @@ from shardmill.tasks.jobs.neural.llm.constraints import JsonSchema
 from shardmill.tasks.jobs.neural.llm.requests import Request
 from shardmill.tasks.jobs.neural.models.model import Model
 from shardmill.tasks.jobs.neural.models.resolve import find_model
-from shardmill.tasks.jobs.neural.models.speedups import speed_up_small_batches
 from shardmill.workers.devices import find_devices
 
 _MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -84,7 +83,6 @@ def _load() -> Model:
     os.environ.update(device.environment())
     torch.set_num_threads(device.threads)
     network = transformers.AutoModelForCausalLM.from_pretrained(_MODEL, dtype=torch.float32)
-    speed_up_small_batches(network.to(device.kind).eval())
     return Model(network, find_model(_MODEL, None), device)
 
 

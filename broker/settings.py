@@ -12,6 +12,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from shardmill.broker.errors import UsageError
 
 DeviceChoice = Literal["auto", "cpu", "cuda", "mps"]
+Precision = Literal["float32", "bfloat16", "float16", "int8"]
 
 _MONTH = 30 * 24 * 3600  # Timers and the ledger take no endless time.
 
@@ -40,6 +41,8 @@ class Settings(BaseSettings):
     #: What the gpu group runs on, and how much of its memory loaded models may take.
     device: DeviceChoice = "auto"
     model_memory: ByteSize | None = None
+    #: The precision of the jobs that this worker plans, unless they name one.
+    precision: Precision | None = None
     #: The key for the worker's endpoints, or a line "URL KEY" for each.
     endpoint_key: SecretStr | None = None
     endpoint_key_file: FilePath | None = None

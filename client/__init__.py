@@ -21,6 +21,10 @@ from shardmill.broker.messages import (
     Summary,
 )
 from shardmill.broker.specs import (
+    Classify,
+    ClassifyRow,
+    Embed,
+    EmbedRow,
     Encode,
     EncodeRow,
     Entity,
@@ -57,6 +61,7 @@ from shardmill.broker.specs import (
     Translate,
     TranslateRow,
     Value,
+    Window,
 )
 from shardmill.client.async_client import AsyncClient
 from shardmill.client.async_job import AsyncJob
@@ -67,7 +72,11 @@ __all__ = [
     "AsyncClient",
     "AsyncJob",
     "BrokerError",
+    "Classify",
+    "ClassifyRow",
     "Client",
+    "Embed",
+    "EmbedRow",
     "Encode",
     "EncodeRow",
     "Entity",
@@ -120,4 +129,5 @@ __all__ = [
     "UsageError",
     "Value",
     "WaitTimeout",
+    "Window",
 ]

@@ -25,8 +25,8 @@ _LARGEST_RECORD = 64 << 20
 
 
 def run_request(spec: RecordSpec[Any], records: InlineRecords) -> RunRequest:
-    if spec.format != "jsonl":
-        raise UsageError(f"--format {spec.format} needs an output folder. Give files and -o.")
+    if spec.needs_folder:
+        raise UsageError(f"{spec.needs_folder} needs an output folder. Give files and -o.")
     if isinstance(records, str | Mapping):
         raise UsageError("Give a list of records, such as [record], and not one by itself.")
     if isinstance(records, bytes) and not spec.reads("audio"):

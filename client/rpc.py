@@ -1,6 +1,5 @@
 """Send requests to the workers, and wait for their replies."""
 
-import json
 import logging
 import time
 from collections.abc import Sequence
@@ -130,7 +129,7 @@ def _name_for(request: RpcRequest) -> str:
     """Return a fresh name for a request, in the form that `rpc/lua/prelude.lua` describes."""
     if not isinstance(request, RunRequest):
         return token_hex(8)
-    lane = blake2b(json.dumps([request.job, request.parameters]).encode(), digest_size=16)
+    lane = blake2b(request.shared.encode(), digest_size=16)
     return f"{lane.hexdigest()}.{len(request.content)}.{token_hex(8)}"
 
 

@@ -1,5 +1,6 @@
 """How many slots this machine, or this container, can carry."""
 
+import gc
 import os
 from contextlib import suppress
 from math import ceil
@@ -8,6 +9,8 @@ from pathlib import Path
 import psutil
 
 _BYTES_PER_SLOT = 1 << 30
+#: A batch of records is thousands of young objects, which are no garbage.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 _CGROUP = Path("/sys/fs/cgroup")
 
 
@@ -36,3 +39,10 @@ def keep_libraries_to_one_thread() -> None:
     """Keep libraries' threads from competing with the slots. Call this before importing NumPy."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+
+
+def settle_collector() -> None:
+    """Have the garbage collector leave all that is loaded alone, and its shared pages too."""
+    gc.freeze()
+    gc.enable()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)

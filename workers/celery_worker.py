@@ -4,6 +4,7 @@ import gc
 import os
 import signal
 import socket
+import sys
 import warnings
 from typing import Any
 
@@ -20,13 +21,12 @@ from shardmill.tasks.api.draining import finish_draining
 from shardmill.tasks.celery_tasks import bind
 from shardmill.tasks.jobs.map.importing import import_allowed
 from shardmill.workers import responder
+from shardmill.workers.capacity import settle_collector
 from shardmill.workers.internals import survive_broker_restarts
 from shardmill.workers.pools import Pool, preload_job_types
 from shardmill.workers.streams import hand_over_streams
 from shardmill.workers.supervision import end_with_parent
 
-#: A batch of records is thousands of young objects, which are no garbage.
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 _SLOT_START_SECONDS = 120  # A spawned slot imports everything anew, perhaps from a slow disk.
 
 
@@ -41,7 +41,9 @@ class SlotLoader(AppLoader):
             hand_over_streams()
             import_allowed()
         if slot := self.app.conf.get("only_slot"):
+            gc.disable()  # Imports make little garbage.
             preload_job_types(slot["job_types"])  # Meanwhile the first job is being planned.
+            settle_collector()
             preload = list(map(RunRequest.model_validate_json, slot["preload"]))
             stop_responders = responder.start_threads(
                 slot["queues"], Address.of_this_pool(), preload, self.app.conf.calls_servers
@@ -62,9 +64,7 @@ def run_pool(pool: Pool, address: Address, supervisor: int) -> None:
     warnings.simplefilter("ignore", SecurityWarning)  # About root and pickle, which we refuse.
     survive_broker_restarts()
 
-    gc.freeze()  # The collector then leaves the shared pages alone, and is quick in every slot.
-    gc.enable()
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    settle_collector()
 
     def leave_if_orphaned() -> None:
         if os.getppid() != supervisor:
@@ -77,7 +77,8 @@ def run_pool(pool: Pool, address: Address, supervisor: int) -> None:
 
     signals.worker_ready.connect(on_ready, weak=False)
     celery: Any = create_app(address, loader=f"{__name__}:SlotLoader")
-    if pool.is_on_device:  # CUDA and Metal do not survive a fork.
+    # CUDA and Metal do not survive a fork, and on macOS neither does torch.
+    if pool.is_on_device and pool.device and (pool.device.kind, sys.platform) != ("cpu", "linux"):
         celery.conf.worker_pool_start_method = "spawn"
     if pool.is_on_device or pool.calls_servers:
         preload = [request.model_dump_json() for request in pool.preload]

@@ -8,7 +8,9 @@ import os
 import subprocess
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib.metadata import version
+from pathlib import Path
 from typing import NamedTuple
 
 from shardmill.broker.errors import UsageError
@@ -59,7 +61,14 @@ def assign(gpus: Sequence[Gpu], choice: DeviceChoice, model_memory: int | None) 
     name = "the CPU, since no GPU was found" if choice == "auto" else "the CPU"
     memory = capacity.memory()
     budget = model_memory or int(memory * _SHARE_OF_MACHINE)
-    return [Device("cpu", name, memory, budget, threads=capacity.cores())]
+    return [Device("cpu", name, memory, budget, _cpu_has_bfloat16(), threads=capacity.cores())]
+
+
+def _cpu_has_bfloat16() -> bool:
+    with suppress(OSError):
+        flags = Path("/proc/cpuinfo").read_text().split()
+        return "avx512_bf16" in flags or "amx_bf16" in flags
+    return False
 
 
 def _ask_torch() -> list[Gpu]:

@@ -1,8 +1,8 @@
 """Serve `Client.run`, beside the bulk slots.
 
 On the cpu group a responder is a process, so the system shares the cores for us. A GPU has only
-one process. There it is a thread, which gets the device between two batches of a bulk unit.
-Where a server does the work, requests need no turns, and each batch of them has a thread.
+one process. There each batch of requests has a thread, which gets the device between two batches
+of a bulk unit. Where a server does the work, they need no turns.
 """
 
 import logging
@@ -12,7 +12,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from threading import Event, Thread
 
@@ -35,15 +35,15 @@ _WAIT_SECONDS = 0.5
 _TURN_SECONDS = 2  # After that, a long request takes turns with other work.
 #: The requests in one batch. A process takes fewer, so that the others get some.
 _MOST_IN_A_PROCESS, _MOST_ON_A_DEVICE = 32, 256
-_THREADS = 2  # So that a short request need not wait for the end of a long one.
-_MOST_CALLERS = 512
+#: The batches that may be under way at once. On a device they take turns.
+_THREADS_FOR_A_DEVICE, _THREADS_FOR_SERVERS = 16, 512
 
 
 def warm(requests: Sequence[RunRequest]) -> None:
     """Load these requests' models and run them once."""
     for request in requests:
         try:
-            list(batcher_of(request).replies([request.content], log.info))
+            list(batcher_of(request).replies([request], log.info))
         except Exception as error:
             log.warning("Not preloaded: %s", error)
 
@@ -57,7 +57,7 @@ def run_process(queues: Sequence[str], address: Address, supervisor: int) -> Non
     # map imports its module on demand. Other jobs may need one, as for spaCy's components.
     if not all(map(module_of, queues)):
         import_allowed()
-    reply = partial(_reply_in_turn, _MOST_IN_A_PROCESS)
+    reply = partial(_reply, nullcontext(), _MOST_IN_A_PROCESS, Event())
     _serve(queues, address, reply, lambda: not signals and os.getppid() == supervisor)
 
 
@@ -65,45 +65,55 @@ def start_threads(
     queues: Sequence[str], address: Address, preload: Sequence[RunRequest], calls_servers: bool
 ) -> Callable[[], None]:
     """Start a slot's responders. Return a function that stops them after their requests."""
-    stopping, callers = Event(), ThreadPoolExecutor(_MOST_CALLERS)
+    stopping = Event()
+    threads = ThreadPoolExecutor(_THREADS_FOR_SERVERS if calls_servers else _THREADS_FOR_A_DEVICE)
 
-    def reply_at_once(inbox: Inbox, queue: str, name: str) -> None:
-        callers.submit(_reply, _MOST_IN_A_PROCESS, inbox, queue, name).add_done_callback(_log_error)
+    def hand_over(inbox: Inbox, queue: str, name: str) -> None:
+        """Wait until a thread has taken its batch, so that later requests gather in the list."""
+        has_taken = Event()
+        turn = nullcontext() if calls_servers else TURNS.taken(_TURN_SECONDS)
+        most = _MOST_IN_A_PROCESS if calls_servers else _MOST_ON_A_DEVICE
+        threads.submit(_reply, turn, most, has_taken, inbox, queue, name).add_done_callback(
+            _log_error
+        )
+        has_taken.wait()
 
-    reply = reply_at_once if calls_servers else partial(_reply_in_turn, _MOST_ON_A_DEVICE)
-
-    def serve(requests: Sequence[RunRequest]) -> None:
+    def serve() -> None:
         with TURNS.taken(float("inf")):
-            warm(requests)
-        _serve(queues, address, reply, lambda: not stopping.is_set())
+            warm(preload)
+        _serve(queues, address, hand_over, lambda: not stopping.is_set())
 
-    warm_ups = [preload] + [[]] * (_THREADS - 1)  # One thread is enough to load the models.
-    threads = [Thread(target=serve, args=[requests], daemon=True) for requests in warm_ups]
-    for thread in threads:
-        thread.start()
+    listener = Thread(target=serve, daemon=True)
+    listener.start()
 
     def stop() -> None:
         stopping.set()
-        for thread in threads:
-            thread.join()
-        callers.shutdown()
+        listener.join()
+        threads.shutdown()
 
     return stop
 
 
-def _reply(most: int, inbox: Inbox, queue: str, name: str) -> None:
-    if requests := inbox.take(name, queue, most):
-        reply_to_all(inbox, requests)
+def _reply(
+    turn: AbstractContextManager[None],
+    most: int,
+    has_taken: Event,
+    inbox: Inbox,
+    queue: str,
+    name: str,
+) -> None:
+    with turn:
+        try:
+            requests = inbox.take(name, queue, most)
+        finally:
+            has_taken.set()
+        if requests:
+            reply_to_all(inbox, requests)
 
 
 def _log_error(reply: Future[None]) -> None:
     if (error := reply.exception()) and not isinstance(error, BrokerError):
         log.error("A request failed.", exc_info=error)
-
-
-def _reply_in_turn(most: int, inbox: Inbox, queue: str, name: str) -> None:
-    with TURNS.taken(_TURN_SECONDS):
-        _reply(most, inbox, queue, name)
 
 
 def _serve(

@@ -31,6 +31,7 @@ _MODULES = {
     "neural": (
         *_WORKER,
         "av",
+        "ctranslate2",
         "llguidance",
         "onnxruntime",
         "peft",

@@ -4,6 +4,7 @@ A client cannot see the workers' storage, so it asks them for rows and estimates
 A request waits in Redis and only its name is passed on, so no user's text shows in Flower.
 """
 
+import json
 from datetime import datetime
 from typing import Annotated, ClassVar, Literal, TypeVar
 
@@ -11,6 +12,7 @@ from pydantic import ConfigDict, Field, JsonValue, TypeAdapter, ValidationError
 
 from shardmill.broker.errors import JobFailed, Overloaded, ShardmillError, UsageError
 from shardmill.broker.messages import FailedRecord, Message, Request, ToWorker, check_version
+from shardmill.broker.specs.registry import spec_type_of
 from shardmill.broker.wording import printable
 
 NOTICE = "notice"
@@ -52,6 +54,12 @@ class RunRequest(ToWorker):
     job: str
     parameters: dict[str, JsonValue]
     content: bytes
+
+    @property
+    def shared(self) -> str:
+        """All in which requests must agree to share a batch, as JSON."""
+        own = spec_type_of(self.job).call_options
+        return json.dumps([self.job, {k: v for k, v in self.parameters.items() if k not in own}])
 
 
 class RunReply(Message):

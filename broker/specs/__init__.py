@@ -16,16 +16,16 @@ from shardmill.broker.specs.annotate import (
     Token,
     WithFilters,
 )
+from shardmill.broker.specs.classify import Classify, ClassifyRow, Sentiment, SentimentRow
+from shardmill.broker.specs.embed import Embed, EmbedRow, Window
 from shardmill.broker.specs.encode import Encode, EncodeRow
-from shardmill.broker.specs.engine import TOKEN_COUNTS, WithEngine
+from shardmill.broker.specs.engine import TOKEN_COUNTS, WithEndpoint, WithEngine
 from shardmill.broker.specs.generate import Generate, GenerateRow, Sample, TokenLogprob, ToolCall
 from shardmill.broker.specs.map import Map, MapRow
 from shardmill.broker.specs.neural import (
     Qa,
     QaRow,
     Segment,
-    Sentiment,
-    SentimentRow,
     Transcribe,
     TranscribeRow,
     Translate,
@@ -41,6 +41,10 @@ __all__ = [
     "COUNTS_FILE",
     "END_OF_WORD",
     "TOKEN_COUNTS",
+    "Classify",
+    "ClassifyRow",
+    "Embed",
+    "EmbedRow",
     "Encode",
     "EncodeRow",
     "Entity",
@@ -79,6 +83,8 @@ __all__ = [
     "Translate",
     "TranslateRow",
     "Value",
+    "Window",
+    "WithEndpoint",
     "WithEngine",
     "WithFilters",
     "WithModel",

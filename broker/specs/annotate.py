@@ -204,6 +204,7 @@ class Ner(WithTwoEngines, RecordSpec[NerRow]):
     queues = ("annotate", "classify")
     neural = ("engine", "transformers", _TOKEN_CLASSIFIER)
     row = NerRow
+    call_options = ("labels",)
 
     engine: Literal["spacy", "transformers"] = Field(
         default="spacy", description="transformers is more accurate, and much slower without a GPU."

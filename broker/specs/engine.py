@@ -1,7 +1,7 @@
 """The options that choose what runs a language model: the worker itself, vLLM or an endpoint."""
 
 from collections.abc import Callable, Container, Iterator
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, JsonValue
 
@@ -11,28 +11,19 @@ from shardmill.broker.specs.transformer import WithTransformer
 
 TOKEN_COUNTS = ("prompt_tokens", "completion_tokens")
 
-_SERVED_JOBS = {
-    "vllm": "shardmill.tasks.jobs.neural.on_vllm:VllmJob",
-    "endpoint": "shardmill.tasks.jobs.neural.served:EndpointJob",
-}
 
+class WithEndpoint(WithTransformer):
+    """A job whose model may run at an endpoint."""
 
-class WithEngine(WithTransformer):
-    """A job that can prompt a language model, on any engine."""
-
+    #: The job type for each queue whose units hand their work to a server.
+    served: ClassVar = {"endpoint": "shardmill.tasks.jobs.neural.served:EndpointJob"}
     tuning_options = (
         *WithTransformer.tuning_options,
-        *("endpoint", "gpus_per_model", "requests_per_minute", "tokens_per_minute"),
+        "endpoint",
+        "requests_per_minute",
+        "tokens_per_minute",
     )
-    summed = TOKEN_COUNTS
 
-    engine: Literal["transformers", "vllm"] = Field(
-        default="transformers",
-        description="What runs the model on the workers' GPUs. vllm starts vLLM's server there.",
-    )
-    gpus_per_model: int = Field(
-        default=1, gt=0, description="With vllm: the GPUs that share one copy of the model."
-    )
     endpoint: Annotated[str, AfterValidator(base_url)] | None = Field(
         default=None,
         description="Call this OpenAI-compatible server, such as http://127.0.0.1:8000/v1. "
@@ -48,18 +39,16 @@ class WithEngine(WithTransformer):
 
     @classmethod
     def all_queues(cls) -> tuple[str, ...]:
-        return *super().all_queues(), *_SERVED_JOBS
+        return *super().all_queues(), *cls.served
 
     @classmethod
     def implementation_on(cls, queue: str) -> str:
-        return _SERVED_JOBS.get(queue.partition(".")[0]) or super().implementation_on(queue)
+        return cls.served.get(queue.partition(".")[0]) or super().implementation_on(queue)
 
     @property
     def queue_name(self) -> str:
         """An endpoint has its own queue, which only the workers that were given it serve."""
-        if self.endpoint:
-            return f"endpoint.{self.endpoint}"
-        return "vllm" if self.engine == "vllm" else super().queue_name
+        return f"endpoint.{self.endpoint}" if self.endpoint else super().queue_name
 
     @property
     def names_model(self) -> bool:
@@ -73,20 +62,51 @@ class WithEngine(WithTransformer):
 
     @property
     def inapplicable(self) -> dict[str, str]:
-        reasons = {} if self.engine == "vllm" else {"gpus_per_model": "is for --engine vllm"}
         if self.endpoint:
-            for_the_worker = ("engine", "revision", "precision")
-            return reasons | dict.fromkeys(for_the_worker, "has no use beside --endpoint")
+            for_the_worker = ("revision", "precision")
+            return dict.fromkeys(for_the_worker, "has no use beside --endpoint")
         limits = ("requests_per_minute", "tokens_per_minute")
-        return reasons | dict.fromkeys(limits, "is for --endpoint")
+        return dict.fromkeys(limits, "is for --endpoint")
 
     def changes_since(self, earlier: Spec, *, ignoring: Container[str] = ()) -> Iterator[str]:
         """Leave a model that was not named to its digest, where planning has resolved it."""
         ignored = {name for name, _ in self if name in ignoring}
-        both_name_it = isinstance(earlier, WithEngine) and earlier.names_model and self.names_model
+        both_name_it = (
+            isinstance(earlier, WithEndpoint) and earlier.names_model and self.names_model
+        )
         if "revision" in ignored and not both_name_it:
             ignored.add("model")
         return super().changes_since(earlier, ignoring=ignored)
 
     def located(self, absolute: Callable[[str], str]) -> Self:
         return super().located(absolute) if self.names_model and not self.endpoint else self
+
+
+class WithEngine(WithEndpoint):
+    """A job that can prompt a language model, on any engine."""
+
+    served: ClassVar = {
+        "vllm": "shardmill.tasks.jobs.neural.on_vllm:VllmJob",
+        **WithEndpoint.served,
+    }
+    tuning_options = (*WithEndpoint.tuning_options, "gpus_per_model")
+    summed = TOKEN_COUNTS
+
+    engine: Literal["transformers", "vllm"] = Field(
+        default="transformers",
+        description="What runs the model on the workers' GPUs. vllm starts vLLM's server there.",
+    )
+    gpus_per_model: int = Field(
+        default=1, gt=0, description="With vllm: the GPUs that share one copy of the model."
+    )
+
+    @property
+    def queue_name(self) -> str:
+        return "vllm" if self.engine == "vllm" else super().queue_name
+
+    @property
+    def inapplicable(self) -> dict[str, str]:
+        own = {} if self.engine == "vllm" else {"gpus_per_model": "is for --engine vllm"}
+        if self.endpoint:
+            own["engine"] = "has no use beside --endpoint"
+        return super().inapplicable | own

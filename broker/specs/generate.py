@@ -11,7 +11,7 @@ from pydantic_core import from_json
 
 from shardmill.broker.specs.engine import WithEngine
 from shardmill.broker.specs.rows import RecordSpec, Row, Value
-from shardmill.broker.specs.spec import PathOrName, Spec, model_field
+from shardmill.broker.specs.spec import CommaSeparated, PathOrName, Spec, model_field
 
 #: In a prompt, a field's name in braces. Doubled braces stand for one, and other braces are text.
 PLACEHOLDER = re.compile(r"\{\{(\w[\w.\- ]*)\}\}|\{(\w[\w.\- ]*)\}")
@@ -24,17 +24,6 @@ Stops = Annotated[
     tuple[Annotated[str, Field(min_length=1, max_length=1000)], ...],
     BeforeValidator(lambda stops: (stops,) if isinstance(stops, str) else stops),
 ]
-
-
-Choice = Annotated[str, Field(min_length=1)]
-
-
-def _split_text(choices: Any) -> Any:
-    """Take "a, b" for ["a", "b"], also alone in a list. In a longer list, commas are text."""
-    match choices:
-        case str(text) | [str(text)]:
-            return [choice.strip() for choice in text.split(",")]
-    return choices
 
 
 def _schema_in(given: Any) -> Any:
@@ -116,6 +105,11 @@ class Generate(WithEngine, RecordSpec[GenerateRow]):
     queues = ("generate",)
     row = GenerateRow
     takes_any_value = True
+    call_options = (
+        *("text_field", "prompt", "system", "no_thinking", "template_options", "choices", "regex"),
+        *("max_new_tokens", "stop", "temperature", "top_p", "top_k", "seed", "repetition_penalty"),
+        *("n", "logprobs"),
+    )
 
     model_config = ConfigDict(validate_by_name=True)
 
@@ -152,7 +146,7 @@ class Generate(WithEngine, RecordSpec[GenerateRow]):
         "value as output.",
         json_schema_extra={"metavar": "FILE"},
     )
-    choices: Annotated[tuple[Choice, ...], BeforeValidator(_split_text)] = Field(
+    choices: CommaSeparated = Field(
         default=(),
         description="Each completion is one of these. If they hold commas, repeat it for each.",
         json_schema_extra={"metavar": "A,B"},

@@ -40,6 +40,7 @@ class Qa(WithEngine, RecordSpec[QaRow]):
     implementation = "shardmill.tasks.jobs.neural.qa:QaJob"
     queues = ("qa",)
     row = QaRow
+    call_options = ("question", "question_field")
 
     model: PathOrName = model_field(
         "deepset/roberta-base-squad2",
@@ -59,10 +60,19 @@ class Qa(WithEngine, RecordSpec[QaRow]):
         description="The field that holds a record's own question.",
         json_schema_extra=_FIELD,
     )
+    best: Annotated[int, Field(gt=0, le=1000)] | None = Field(
+        default=None, description="Also write best.jsonl, with the corpus's N best answers."
+    )
+
+    @property
+    def needs_folder(self) -> str | None:
+        return "--best" if self.best else super().needs_folder
 
     @property
     def inapplicable(self) -> dict[str, str]:
         own = {"question_field": "has no use beside --question"} if self.question else {}
+        if self.endpoint or self.engine == "vllm":
+            own["best"] = "needs the scores of an extractive model"
         return super().inapplicable | own
 
     @property
@@ -77,26 +87,6 @@ class Qa(WithEngine, RecordSpec[QaRow]):
         if field == self.question_field and not self.question:
             return "--question-field, or ask one --question of all"
         return super().option_naming(field)
-
-
-class SentimentRow(Row):
-    #: None, with `score`, for a blank text.
-    label: str | None
-    score: float | None
-
-
-class Sentiment(WithTransformer, RecordSpec[SentimentRow]):
-    """Give each record a label, such as its sentiment, from all of its text."""
-
-    job = "sentiment"
-    implementation = "shardmill.tasks.jobs.neural.sentiment:SentimentJob"
-    queues = ("classify",)
-    row = SentimentRow
-
-    model: PathOrName = model_field(
-        "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
-        "A sequence classifier's hub name or folder.",
-    )
 
 
 class TranslateRow(Row):

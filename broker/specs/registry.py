@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 #: A job's name is also that of its command and its queue, so it cannot be one of these.
 _RESERVED = {
     *("cancel", "flower", "jobs", "report", "retry", "status", "up", "wait", "worker"),
-    *("annotate", "bpe", "classify", "control", "cpu", "gpu", "map-gpu", "endpoint", "vllm"),
+    *("annotate", "bpe", "control", "cpu", "gpu", "map-gpu", "endpoint", "vllm"),
 }
 
 

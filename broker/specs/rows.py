@@ -40,6 +40,11 @@ class RowSpec(Spec, Generic[RowT]):
     )
 
     @property
+    def needs_folder(self) -> str | None:
+        """The option, if there is one, that `run` cannot honour since it has no output folder."""
+        return None if self.format == "jsonl" else f"--format {self.format}"
+
+    @property
     def omitted(self) -> set[str]:
         """The fields of the row type, at any depth, that this job does not give."""
         return set()

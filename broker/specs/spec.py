@@ -25,6 +25,19 @@ PathOrName = Annotated[
 ]
 
 
+def _split_text(choices: Any) -> Any:
+    """Take "a, b" for ["a", "b"], also alone in a list. In a longer list, commas are text."""
+    match choices:
+        case str(text) | [str(text)]:
+            return [choice.strip() for choice in text.split(",")]
+    return choices
+
+
+CommaSeparated = Annotated[
+    tuple[Annotated[str, Field(min_length=1)], ...], BeforeValidator(_split_text)
+]
+
+
 def locate_if_path(name: str, absolute: Callable[[str], str]) -> str:
     is_path = name.startswith((".", "~")) or name.endswith(("/", ".json")) or "://" in name
     return absolute(name) if is_path or os.path.lexists(name) else name
@@ -66,6 +79,9 @@ class Spec(BaseModel):
     takes_any_value: ClassVar[bool] = False
     #: Whether the job gets all of a record's fields, and also records that have no text.
     takes_whole_records: ClassVar[bool] = False
+    #: The options in which calls of `run` may differ and still share a batch. The job's function
+    #: finds each record's own with `record.own(spec)`.
+    call_options: ClassVar[tuple[str, ...]] = ()
     #: The rows' fields of whole numbers whose totals the status and the manifest give.
     summed: ClassVar[tuple[str, ...]] = ()
 

@@ -1,12 +1,11 @@
 """The options of all jobs that run a transformer."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import Field
 
+from shardmill.broker.settings import Precision
 from shardmill.broker.specs.spec import WithModel
-
-Precision = Literal["float32", "bfloat16", "float16"]
 
 
 class WithTransformer(WithModel):
@@ -18,5 +17,7 @@ class WithTransformer(WithModel):
         json_schema_extra={"metavar": "NAME"},
     )
     precision: Precision | None = Field(
-        default=None, description="By default bfloat16 on a GPU that has it, and else float32."
+        default=None,
+        description="By default bfloat16 where the device has it, and else float32. On a CPU, "
+        "translate and transcribe take int8, and summarize float32.",
     )

@@ -15,12 +15,13 @@ from shardmill.broker.messages import Stage
 from shardmill.broker.settings import Settings
 from shardmill.broker.specs import RecordSpec, Row, RowSpec, Spec, Value
 from shardmill.broker.wording import gist_of, some_of, this_worker
-from shardmill.tasks.api.checkpoints import checkpoint, step_of
+from shardmill.tasks.api.checkpoints import checkpoint, share_device, step_of
 from shardmill.tasks.api.context import JobContext
 from shardmill.tasks.api.device import Device, current_device
 from shardmill.tasks.api.draining import free_slot
 from shardmill.tasks.api.job_type import JobType, Notify, Preparation, reading_stage, reduce_stage
 from shardmill.tasks.api.journal import Journal, current_journal
+from shardmill.tasks.api.observer import is_awaited
 from shardmill.tasks.api.rate_limits import RateLimits
 from shardmill.tasks.api.record_job import RecordJobType
 from shardmill.tasks.api.runner import (
@@ -145,6 +146,7 @@ __all__ = [
     "format_of",
     "free_slot",
     "gist_of",
+    "is_awaited",
     "key_for",
     "locate",
     "open_input",
@@ -160,6 +162,7 @@ __all__ = [
     "rows_in",
     "sentence_starts",
     "sentences_of",
+    "share_device",
     "some_of",
     "step_of",
     "storage_errors",

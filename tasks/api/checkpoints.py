@@ -7,6 +7,8 @@ from contextvars import ContextVar
 Listener = Callable[[float], None]
 
 _LISTENERS: ContextVar[tuple[Listener, ...]] = ContextVar("listeners", default=())
+#: Lends the device, where this thread has a turn on one.
+LENDER: ContextVar[Callable[[], None]] = ContextVar("lender", default=lambda: None)
 
 
 def checkpoint(share: float) -> None:
@@ -45,3 +47,8 @@ def _heard_by(*listeners: Listener) -> Iterator[None]:
         yield
     finally:
         _LISTENERS.reset(token)
+
+
+def share_device() -> None:
+    """Let waiting calls of `run` have the device at once, since they can join this work's batch."""
+    LENDER.get()()

@@ -36,6 +36,8 @@ class Preparation:
     content: bytes = b""
     #: What was chosen, for the user to read.
     description: str = ""
+    #: The digests of what planning chose, and not the user. A job that has begun keeps its own.
+    defaults: tuple[str, ...] = ()
 
     def check_digest(self, name: str, own: str, what: str) -> None:
         """Fail the job unless this worker's copy of `what` has the digest that was planned."""
@@ -80,6 +82,10 @@ class JobType(ABC, Generic[SpecT]):
 
     def result(self, receipts: Sequence[Receipt]) -> Facts:
         """Return the job's figures for its manifest, from the receipts of its last stage."""
+        return {}
+
+    def summaries(self, spec: SpecT, receipts: Sequence[Receipt]) -> dict[str, bytes]:
+        """Return small files to write at the job's end, by names that `files` has listed."""
         return {}
 
     def preload(self) -> None:

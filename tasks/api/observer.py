@@ -37,3 +37,8 @@ class Observer(Trail, Protocol):
 
 #: The trail of the unit that this thread is running. A request has none.
 CURRENT_TRAIL: ContextVar[Trail | None] = ContextVar("trail", default=None)
+
+
+def is_awaited() -> bool:
+    """Return whether this thread serves a caller who waits, as one of `run` does, and no unit."""
+    return CURRENT_TRAIL.get() is None

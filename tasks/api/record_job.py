@@ -32,8 +32,8 @@ class RecordJobType(JobType[RecordSpecT]):
 
     #: The most that the function is given at once.
     batch = Batch()
-    #: For `run`: the seconds for which the result of `resolve` is trusted. A spec that names a
-    #: path is resolved for each request.
+    #: For `run`: the seconds for which the result of `resolve` is trusted. It is resolved anew
+    #: when a file that the spec names has changed, and for each request if it names a URL.
     trusted_seconds: float = 600
     #: Whether each row is validated against the spec's row type, which takes some microseconds.
     checks_rows = True
@@ -59,6 +59,13 @@ class RecordJobType(JobType[RecordSpecT]):
         """Return the `batch` under these options."""
         return self.batch
 
+    def check_call(self, spec: RecordSpecT, preparation: Preparation) -> None:
+        """Refuse the `call_options` of one call of `run`, which `resolve` has not seen."""
+
+    def columns(self, spec: RecordSpecT, settings: Facts) -> Facts:
+        """Return the Parquet columns whose types follow from the model, and not the row type."""
+        return {}
+
     def part_type(self, spec: RecordSpecT) -> type[Part]:
         return part_type_of(spec)
 
@@ -68,7 +75,8 @@ class RecordJobType(JobType[RecordSpecT]):
         preparation = self.resolve(spec, notify)
         if spec.format != "parquet":
             return preparation
-        settings = {**preparation.settings, "columns": copied_types(spec, first_records)}
+        columns = self.columns(spec, preparation.settings) | copied_types(spec, first_records)
+        settings = {**preparation.settings, "columns": columns}
         return replace(preparation, settings=settings)
 
     def stages(self, spec: RecordSpecT, shards: Sequence[Shard]) -> list[Stage]:

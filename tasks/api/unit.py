@@ -26,6 +26,8 @@ class Unit(Generic[SpecT]):
         self.journal = Journal(job.folder, f"{stage}-{number}")
         #: Only a unit of the job's first stage has a shard to read.
         self.shard = ShardReader(job, number, self.files, self.progress)
+        #: Figures for its receipt, beside those that `run` returns.
+        self.facts: Facts = {}
         #: Sentences for the job's summary.
         self.warnings: list[str] = []
 

@@ -1,6 +1,6 @@
 """Records, their fields, and the ways in which they fail."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from shardmill.broker.errors import JobFailed
 
@@ -21,6 +21,8 @@ Frame = tuple[int, bytes | str | dict[str, Any] | tuple[str]]
 #: The line of a frame that stands for a whole file, which was skipped.
 WHOLE_FILE = 0
 
+Options = TypeVar("Options")
+
 MISSING: Any = object()
 
 _NESTED = (dict, list)
@@ -39,6 +41,8 @@ class Origin(NamedTuple):
     #: The file's place in the corpus, or "-" for records that a client has sent.
     name: str = "-"
     lines_before: int = 0
+    #: The spec of the call of `run` that sent them, which may share its batch with other calls.
+    spec: Any = None
 
 
 class Record(NamedTuple):
@@ -51,6 +55,11 @@ class Record(NamedTuple):
     #: Roughly the bytes of all its fields.
     size: int
     origin: Origin = Origin()
+
+    def own(self, spec: Options) -> Options:
+        """Return the job's spec, with the `call_options` of this record's own call."""
+        own: Options = self.origin.spec if type(self.origin.spec) is type(spec) else spec
+        return own
 
     @property
     def place(self) -> str:

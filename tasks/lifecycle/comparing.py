@@ -16,7 +16,8 @@ def changes_between(earlier: Plan | Manifest, plan: Plan) -> list[str]:
     # Skipping is how a job gets past a bad file. Only --limit could then end somewhere else.
     ends_alike = isinstance(earlier, Manifest) or plan.last == earlier.last
     now_skips = plan.parsed_spec.skip_bad_files and ends_alike
-    return list(plan.changes_since(earlier, ignoring="skip_bad_files" if now_skips else ""))
+    ignored = [*plan.defaults, "skip_bad_files"] if now_skips else plan.defaults
+    return list(plan.changes_since(earlier, ignoring=ignored))
 
 
 def changes_since_running(request: Request) -> list[str]:

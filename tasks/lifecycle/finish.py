@@ -77,6 +77,9 @@ def _close_accounts(job: JobContext) -> Manifest:
         )
     # A run without --skip-bad-files may have written parts for a file that is now skipped.
     job.folder.remove(present & set(plan.files) - set(files))
+    for name, content in job_type.summaries(plan.parsed_spec, last).items():
+        job.folder.write(name, content)
+        files.append(name)
     with job.folder.create(ERRORS) as file:
         write_errors(job, dict(enumerate(reading)), file)
     warnings = [

@@ -57,6 +57,7 @@ def propose_plan(request: Request, notify: Notify) -> Proposal:
         spec=request.parameters,
         inputs=files,
         digests=preparation.digests,
+        defaults=preparation.defaults,
         started=datetime.now(UTC),
         settings=settings,
         shards=shards,

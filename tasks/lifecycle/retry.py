@@ -29,7 +29,7 @@ def as_if_mended(earlier: Plan | Manifest, now: Plan) -> Plan | Manifest:
 
 
 def has_no_result(earlier: Plan | Manifest, folder: OutputFolder) -> bool:
-    """Return whether a job has stored no row and no completion, so that replacing it loses nothing."""
+    """Return whether a job has stored no result, so that replacing it loses nothing."""
     if folder.names(JOURNAL):
         return False
     if isinstance(earlier, Manifest):
@@ -67,7 +67,8 @@ def plan_retry(earlier: Plan | Manifest, now: Plan, folder: OutputFolder) -> Ret
     """Plan which units a retry keeps, without writing anything. Return None if it keeps none."""
     if (units := _units_of(earlier, folder)) is None:
         return None
-    is_edited = now.digests != earlier.digests
+    digests = now.digests | {name: earlier.digests[name] for name in now.defaults}
+    is_edited = digests != earlier.digests
     if is_edited and now.settings.get("columns") != earlier.settings.get("columns"):
         raise UsageError(
             f"The rows would now have other Parquet columns than the parts in {folder.url}. "
@@ -78,6 +79,7 @@ def plan_retry(earlier: Plan | Manifest, now: Plan, folder: OutputFolder) -> Ret
     job_type = job_type_of(spec)
     changes: dict[str, Any] = {
         "settings": settings_to_go_on(earlier, now),
+        "digests": digests,
         "shards": shards,
         "files": job_type.files(spec, shards),
         "surveyed": survey.shards_to_survey(shards, spec, job_type.needs_lines(spec)),

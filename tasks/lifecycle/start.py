@@ -41,14 +41,18 @@ def start_job(
         folder.remove_uploads(uploads)
         return earlier
     try:
-        return _start(request, propose_plan(request, notify), folder, is_running)
+        return _start(request, propose_plan(request, notify), folder, is_running, notify)
     except UsageError:
         folder.remove_uploads(uploads - uploads_of(earlier_job(folder)))
         raise
 
 
 def _start(
-    request: Request, proposal: Proposal, folder: OutputFolder, is_running: Callable[[str], bool]
+    request: Request,
+    proposal: Proposal,
+    folder: OutputFolder,
+    is_running: Callable[[str], bool],
+    notify: Notify,
 ) -> Plan | Manifest:
     owner = (folder.read_if_there(OWNER) or b"").decode(errors="replace")
     if owner not in ("", folder.run) and not request.overwrite and is_running(owner):
@@ -63,6 +67,9 @@ def _start(
     is_retry = request.retry and (isinstance(earlier, Plan) or earlier.records.failed > 0)
     compared = as_if_mended(earlier, proposal.plan) if is_retry else earlier
     check_same(proposal.plan, compared, folder, goes_on=is_retry or isinstance(earlier, Plan))
+    for name in proposal.plan.defaults:
+        if (own := earlier.digests[name]) != proposal.plan.digests[name]:
+            notify(f"The job in this folder keeps its own {name}, {own}.")
     if is_retry:
         proposal = proposal.tried()
         retry = plan_retry(earlier, proposal.plan, folder)

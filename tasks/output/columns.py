@@ -1,15 +1,18 @@
 """The types of Parquet columns: declared by a Python type, or inferred from values.
 
 All parts must have the same schema, so planning fixes what no type declares. A column's type
-is stored in the plan: "str", "int", "float", "bool", a list with the type of its items, a mapping
-with the types of its fields, or "json" for values of no one type, which are stored as JSON text.
+is stored in the plan: "str", "int", "float", "bool", a vector such as "float32[384]", a list with
+the type of its items, a mapping with the types of its fields, or "json" for values of no one type,
+which are stored as JSON text.
 """
 
+import re
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import is_dataclass
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
+import numpy as np
 from pydantic import BaseModel
 from pydantic_core import from_json
 from typing_extensions import is_typeddict
@@ -72,7 +75,9 @@ def cell_of(name: str, value: Any, column: ColumnType) -> Any:
         return None
     if column == "json":
         return as_json(value).decode()
-    if type(value).__name__ not in _SCALARS:  # A tuple, a date or a NumPy array, for example.
+    if type(value).__name__ not in _SCALARS and not _holds_vectors(
+        column
+    ):  # A tuple, a date or a NumPy array, for example.
         value = from_json(as_json(value))
     try:
         return _fitted(value, column)
@@ -81,6 +86,17 @@ def cell_of(name: str, value: Any, column: ColumnType) -> Any:
             f'Its "{name}" does not fit a Parquet column of {_in_words(column)}. '
             "--format jsonl takes any."
         ) from None
+
+
+def vector_size(column: ColumnType) -> int | None:
+    found = isinstance(column, str) and re.fullmatch(r"float32\[(\d+)\]", column)
+    return int(found[1]) if found else None
+
+
+def _holds_vectors(column: ColumnType) -> bool:
+    if isinstance(column, str):
+        return vector_size(column) is not None
+    return any(map(_holds_vectors, column if isinstance(column, list) else column.values()))
 
 
 def _type_of(values: Iterable[Any]) -> ColumnType:
@@ -110,6 +126,8 @@ def _fitted(value: Any, column: ColumnType) -> Any:
             return value
         case int(), "float" if type(value) is int and abs(value) <= 2**53:
             return float(value)
+        case np.ndarray(shape=(size,)), str() if vector_size(column) == size:
+            return value
         case list(), [items]:
             return [_fitted(item, items) for item in value]
         case dict(), dict() if value.keys() <= column.keys():

@@ -1,11 +1,11 @@
 """What a job stores in its output folder: the plan, a receipt for each unit, and the manifest."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from datetime import datetime
 from functools import cached_property
 from typing import Any, Literal
 
-from pydantic import JsonValue
+from pydantic import Field, JsonValue
 
 from shardmill.broker.folder_names import is_upload
 from shardmill.broker.messages import Message, Records, Stage
@@ -34,17 +34,19 @@ class Fingerprint(Message):
     def parsed_spec(self) -> Spec:
         return parse_spec(self.job, self.spec, is_finished=isinstance(self, Manifest))
 
-    def changes_since(self, earlier: "Fingerprint", *, ignoring: str = "") -> Iterator[str]:
+    def changes_since(
+        self, earlier: "Fingerprint", *, ignoring: Collection[str] = ()
+    ) -> Iterator[str]:
         """Yield what makes this another job than the earlier one.
 
         This alone defines "the same job".
         """
-        resolved = {*self.parsed_spec.resolved_options, ignoring}
+        resolved = {*self.parsed_spec.resolved_options, *ignoring}
         yield from self.parsed_spec.changes_since(earlier.parsed_spec, ignoring=resolved)
         if self.job != earlier.job:
             return
         for name, digest in self.digests.items():
-            if earlier.digests.get(name) != digest:
+            if earlier.digests.get(name) != digest and name not in ignoring:
                 yield f"the {name} has changed"
         if self.inputs != earlier.inputs and is_upload(self.inputs[0].path):
             yield "the records are others"
@@ -82,6 +84,8 @@ class Plan(Fingerprint):
     warnings: list[str]
     #: The versions of the planner's libraries. All of a run's workers must have like ones.
     versions: dict[str, str] = {}  # noqa: RUF012
+    #: While it is only proposed: the digests in which it may differ from an earlier job.
+    defaults: tuple[str, ...] = Field(default=(), exclude=True)
 
     @cached_property
     def streams(self) -> dict[int, range]:

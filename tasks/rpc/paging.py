@@ -8,6 +8,7 @@ from typing import BinaryIO
 from shardmill.broker.errors import JobFailed
 from shardmill.broker.folder_names import ERRORS, PLAN, WORK, work_file
 from shardmill.broker.rpc.requests import ErrorsRequest, Page, RowsRequest
+from shardmill.tasks.corpus.shards import MAX_SHARDS
 from shardmill.tasks.lifecycle.failed_records import write_errors
 from shardmill.tasks.lifecycle.finish import manifest_of
 from shardmill.tasks.lifecycle.resume import open_job, receipts_so_far
@@ -27,7 +28,7 @@ def page_of_rows(request: RowsRequest) -> Page:
         if not (manifest := manifest_of(folder, request.started)):
             raise _replaced(folder)
         place = bisect_left(manifest.files, number, key=_number_of)
-        if place == len(manifest.files):
+        if place == len(manifest.files) or not manifest.files[place].startswith("part-"):
             return Page(lines="", cursor=None)
         name = manifest.files[place]
         number = _number_of(name)
@@ -78,6 +79,9 @@ def _lines_from(file: BinaryIO, offset: int) -> tuple[bytes, bool, int]:
 
 
 def _number_of(part: str) -> int:
+    """Return a part's number. A job's other files come after its parts."""
+    if not part.startswith("part-"):
+        return MAX_SHARDS
     return int(part.removeprefix("part-").partition(".")[0])
 
 

@@ -69,8 +69,8 @@ def _replies(
 ) -> Iterator[tuple[int, Message | ShardmillError]]:
     match request := requests[0]:
         case RunRequest():
-            contents = [each.content for each in requests if isinstance(each, RunRequest)]
-            yield from batcher_of(request).replies(contents, notify)
+            runs = [each for each in requests if isinstance(each, RunRequest)]
+            yield from batcher_of(request).replies(runs, notify)
         case RowsRequest():
             yield 0, page_of_rows(request)
         case ErrorsRequest():

@@ -23,6 +23,7 @@ from shardmill.tasks.corpus.records import (
     BadFile,
     Failure,
     MendedFields,
+    Origin,
     Record,
     half_pairs_warning,
     id_from,
@@ -31,6 +32,7 @@ from shardmill.tasks.corpus.records import (
 from shardmill.tasks.corpus.source import Source
 from shardmill.tasks.output.formats.jsonl import JsonlPart
 from shardmill.tasks.runtime.failures import as_failure
+from shardmill.tasks.storage.digests import stamp_of
 from shardmill.tasks.storage.faults import may_pass
 
 _SOURCE = "-"
@@ -41,18 +43,23 @@ _Outcome = tuple[Record, Rows] | Failure
 
 
 class RequestBatcher:
-    """Runs the requests that have one spec together, and keeps their function loaded."""
+    """Runs the requests that differ only in `call_options` together, with one loaded function."""
 
     def __init__(self, spec: RecordSpec[Any]) -> None:
         self._spec, self._job_type, self._corpus = spec, record_job_type_of(spec), Corpus([], spec)
         self._loaded: tuple[Preparation, Function] | None = None
-        self._trusted_until = -inf
+        self._paths, self._trusted_until = spec.paths, -inf
+        self._stamp: object = None
 
     def function(self, notify: Notify) -> Function:
-        if not self._loaded or time.monotonic() >= self._trusted_until:
+        stamp = stamp_of(self._paths)
+        is_trusted = (
+            stamp is not None and stamp == self._stamp and time.monotonic() < self._trusted_until
+        )
+        if not self._loaded or not is_trusted:
             self._loaded = _with_retries(partial(self._load, notify), notify)
-            seconds = 0 if self._spec.paths else self._job_type.trusted_seconds
-            self._trusted_until = time.monotonic() + seconds
+            self._trusted_until = time.monotonic() + self._job_type.trusted_seconds
+            self._stamp = stamp
         return self._loaded[1]
 
     def _load(self, notify: Notify) -> tuple[Preparation, Function]:
@@ -62,27 +69,37 @@ class RequestBatcher:
         return preparation, self._job_type.load_checked(self._spec, preparation)
 
     def replies(
-        self, contents: Sequence[bytes], notify: Notify
+        self, requests: Sequence[RunRequest], notify: Notify
     ) -> Iterator[tuple[int, RunReply | UsageError]]:
         """Run the requests as one corpus, in which each is a file. Give each one's number too."""
         refusals: dict[int, UsageError] = {}
-        pending = set(range(len(contents)))
+        pending = set(range(len(requests)))
+
+        function, corpora = self.function(notify), dict[str, Corpus]()
 
         def items() -> Iterator[Record | Failure]:
-            for number, content in enumerate(contents):
-                source = Source(BytesIO(content), "The input", len(content), None, self._spec)
+            for number, request in enumerate(requests):
                 try:
-                    frames = self._corpus.chosen(0, self._corpus.frames(source))
-                    yield from self._corpus.items(number, islice(frames, self._spec.limit))
+                    if (key := json.dumps(request.parameters)) not in corpora:
+                        corpora[key] = self._corpus_for(request)
+                    yield from _items_in(request.content, corpora[key], number)
                 except BadFile as bad:
                     refusals[number] = UsageError(f"The input {bad.problem}. {bad.advice}.")
+                except UsageError as error:
+                    refusals[number] = error
 
-        results = outcomes(items(), self.function(notify), self._job_type.batch_of(self._spec))
+        results = outcomes(items(), function, self._job_type.batch_of(self._spec))
         for number, own in groupby(results, _file_of):
             reply = self._reply(own)
             pending.remove(number)
             yield number, refusals.get(number, reply)
         yield from ((number, refusals.get(number, self._reply([]))) for number in pending)
+
+    def _corpus_for(self, request: RunRequest) -> Corpus:
+        spec = parse_spec(request.job, request.parameters)
+        assert self._loaded
+        self._job_type.check_call(spec, self._loaded[0])
+        return Corpus([], spec)
 
     def _reply(self, results: Iterable[_Outcome]) -> RunReply:
         mended: list[int] = []
@@ -108,6 +125,12 @@ class RequestBatcher:
         return RunReply(notices=notices, lines=rows.getvalue().decode(), failures=failures)
 
 
+def _items_in(content: bytes, corpus: Corpus, number: int) -> Iterator[Record | Failure]:
+    source = Source(BytesIO(content), "The input", len(content), None, corpus.spec)
+    frames = islice(corpus.chosen(0, corpus.frames(source)), corpus.spec.limit)
+    return corpus.items(number, frames, Origin(spec=corpus.spec))
+
+
 def _with_retries(load: Callable[[], Loaded], notify: Notify) -> Loaded:
     """Wait out a passing fault of the disk or the hub as a unit would, while the caller waits."""
     paused = 0.0
@@ -129,12 +152,12 @@ def _with_retries(load: Callable[[], Loaded], notify: Notify) -> Loaded:
 
 
 def batcher_of(request: RunRequest) -> RequestBatcher:
-    return _batcher_of(request.job, json.dumps(request.parameters))
+    return _batcher_of(request.shared)
 
 
-@lru_cache(maxsize=8)
-def _batcher_of(job: str, parameters: str) -> RequestBatcher:
-    spec = parse_spec(job, json.loads(parameters))
+@lru_cache(maxsize=32)
+def _batcher_of(shared: str) -> RequestBatcher:
+    spec = parse_spec(*json.loads(shared))
     assert isinstance(spec, RecordSpec)
     return RequestBatcher(spec)
 

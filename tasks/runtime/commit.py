@@ -23,7 +23,7 @@ def run_and_commit(unit: Unit[Any], step: Callable[[Unit[Any]], Facts]) -> Recei
         first_failure=shard.first_failure,
         lines=shard.lines,
         files=unit.files.results,
-        facts=facts,
+        facts=facts | unit.facts,
         warnings=[*shard.warnings, *unit.warnings],
         mended=shard.mended,
         first_mended=shard.first_mended,

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from threading import Condition
 
-from shardmill.tasks.api.checkpoints import listening
+from shardmill.tasks.api.checkpoints import LENDER, listening
 from shardmill.tasks.api.watchdog import watchdog
 
 
@@ -26,17 +26,23 @@ class Turns:
         me = object()
         since = self._queue_up(me)
 
-        def give_way(share: float) -> None:
+        def lend() -> None:
             nonlocal since
-            if len(self._line) > 1 and time.monotonic() - since >= seconds:
+            if len(self._line) > 1:
                 with watchdog().looking_away():
                     self._leave(me)
                     since = self._queue_up(me)
 
+        def give_way(share: float) -> None:
+            if time.monotonic() - since >= seconds:
+                lend()
+
+        token = LENDER.set(lend)
         try:
             with listening(give_way):
                 yield
         finally:
+            LENDER.reset(token)
             self._leave(me)
 
     def _queue_up(self, me: object) -> float:

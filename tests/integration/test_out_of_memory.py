@@ -9,6 +9,7 @@ import transformers
 from harness import english, models
 from shardmill.client import Generate, JobFailed, Sentiment
 from shardmill.tasks.jobs.neural.models.cache import ModelCache
+from shardmill.tasks.jobs.neural.models.memory import loaded_models
 
 
 def exhaust_memory():
@@ -20,8 +21,9 @@ def exhaust_memory():
 )
 def test_a_real_model_goes_on_when_memory_runs_out(device, spec):
     texts = english.sentences(12)
-    texts[5] = "word " * 100
     expected, refusals = models.rows_here(spec, texts), []
+    loaded_models().drop_unused()  # Else the prompts would be in its KV cache.
+    texts[5] = "word " * 100
 
     def limit(module, inputs):
         if isinstance(module, torch.nn.Embedding) and inputs[0].numel() > 40:
@@ -32,7 +34,7 @@ def test_a_real_model_goes_on_when_memory_runs_out(device, spec):
         rows = models.rows_here(spec, texts)
     assert "even alone" in str(rows.pop(5))
     assert rows == [pytest.approx(row, abs=2e-4) for row in expected[:5] + expected[6:]]
-    assert max(count for count, _ in refusals) > 1
+    assert len(set(refusals)) > 1
 
 
 def test_a_model_that_ran_out_of_memory_is_gone_before_the_next_try(device, monkeypatch):

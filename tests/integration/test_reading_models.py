@@ -7,7 +7,7 @@ import pytest
 from harness import corpora, english
 from harness.models import FILLER, LONDON, QA, T5, rows_here, without_ids
 from shardmill.client import Ner, Qa, Sentiment, Summarize, Translate, UsageError
-from shardmill.tasks.jobs.neural.models.model import Model
+from shardmill.tasks.jobs.neural.models.converted import ConvertedModel
 
 NER = Ner(engine="transformers")
 SUMMARIZE = Summarize(method="abstractive", model=T5, max_new_tokens=24, beams=2)
@@ -110,7 +110,7 @@ def test_sentiment_is_of_the_whole_text(gpu_mill):
 
 
 def test_a_summary_has_read_all_of_a_long_text_and_then_its_pieces(device, monkeypatch):
-    rounds, decode = [], Model.decode
+    rounds, decode = [], ConvertedModel.decode
 
     def noting(model, inputs, *options):
         results = decode(model, inputs, *options)
@@ -120,7 +120,7 @@ def test_a_summary_has_read_all_of_a_long_text_and_then_its_pieces(device, monke
         )
         return results
 
-    monkeypatch.setattr(Model, "decode", noting)
+    monkeypatch.setattr(ConvertedModel, "decode", noting)
     text = " ".join([LONDON] * 12 + ["The volcano erupted on Sunday."])
     [row] = rows_here(SUMMARIZE, [text])
     (pieces, summaries), ([joined], [last]) = rounds

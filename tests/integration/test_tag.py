@@ -168,7 +168,7 @@ def test_new_words_are_forgotten_and_the_results_stay_the_same(monkeypatch):
     monkeypatch.setattr(pipeline, "_WORDS_KEPT", 0)
     monkeypatch.setattr(pipeline, "_LEMMAS_KEPT", 100)
     model = Model(english.model_folder())
-    tagger = pipeline.Pipeline(model, select(model, Tag().chosen))
+    tagger = pipeline.Pipeline(pipeline.LoadedModel(model, ["senter"]), select(model, Tag().chosen))
     nlp, sizes = tagger._nlp, []
     for _ in range(3):
         tagger.map([f"We {os.urandom(5).hex()}ed it." for _ in range(500)], lambda doc, _: None)

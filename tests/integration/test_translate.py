@@ -7,7 +7,7 @@ import transformers
 from harness import english
 from harness.models import T5, rows_here
 from shardmill.client import Summarize, Translate, UsageError
-from shardmill.tasks.jobs.neural.models.model import Model
+from shardmill.tasks.jobs.neural.models.converted import ConvertedModel
 from shardmill.tasks.jobs.neural.models.resolve import find_model
 from shardmill.tasks.jobs.neural.text.reader import Reader
 from shardmill.tasks.jobs.neural.text.truecasing import Truecaser
@@ -51,7 +51,7 @@ def test_a_sentence_that_always_comes_back_untranslated_fails_its_record(device,
         prefix = len(model.reader.tokens("translate English to German: "))
         return [each.ids[prefix:] for each in inputs]
 
-    monkeypatch.setattr(Model, "decode", copying)
+    monkeypatch.setattr(ConvertedModel, "decode", copying)
     failure, name = rows_here(TRANSLATE, ["The house is very small today.", "Angela Merkel"])
     assert "left the sentence at character 0 untranslated" in str(failure)
     assert name == {"translation": "Angela Merkel"}

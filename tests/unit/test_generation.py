@@ -12,6 +12,7 @@ from shardmill.tasks.jobs.neural.generation import scheduler
 from shardmill.tasks.jobs.neural.generation.sampler import Sampler
 from shardmill.tasks.jobs.neural.generation.sequence import Sequence
 from shardmill.tasks.jobs.neural.llm.requests import Sampling
+from shardmill.tasks.jobs.neural.models.architectures import DECODERS
 from shardmill.tasks.jobs.neural.models.model import Model
 
 TINY = {"vocab_size": 99, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
@@ -21,9 +22,10 @@ WHERE_KNOWN |= {"head_dim": 8, "sliding_window": 5, "use_sliding_window": True}
 WHERE_KNOWN |= {"max_window_layers": 1, "max_position_embeddings": 40}
 
 
-@pytest.mark.parametrize("name", [*sorted(scheduler.ARCHITECTURES), "bloom", "gemma2", "opt"])
+@pytest.mark.parametrize("name", [*sorted(DECODERS), "bloom", "gemma2", "opt"])
 def test_an_architecture_writes_what_generate_does(device, monkeypatch, name):
     monkeypatch.setitem(scheduler._MOST_ROWS, "cpu", 5)
+    monkeypatch.setattr(scheduler, "_SPARE_ROWS", 0)
     torch.manual_seed(0)
     usual = AutoConfig.for_model(name)
     known = {key: value for key, value in WHERE_KNOWN.items() if hasattr(usual, key)}
@@ -35,6 +37,8 @@ def test_an_architecture_writes_what_generate_does(device, monkeypatch, name):
         Sequence(rng.choices(range(3, 99), k=length), max_new_tokens, sampling=penalized)
         for length, max_new_tokens in sizes
     ]
+    for sequence, other in zip(sequences[2::2], sequences[5:], strict=False):  # Shared starts.
+        sequence.prompt[: len(other.prompt) - 1] = other.prompt[:-1]
     expected = [
         network.generate(
             torch.tensor([d.prompt]), max_new_tokens=d.max_new_tokens, repetition_penalty=1.3
@@ -42,7 +46,8 @@ def test_an_architecture_writes_what_generate_does(device, monkeypatch, name):
         for d in sequences
     ]
     with torch.inference_mode():
-        generate(Model(network, None, device), sequences, Sampler({2}))
+        (model := Model(network, None, device)).speed_up("float32")
+        generate(model, sequences, Sampler({2}))
     written = [
         sequence.prompt + sequence.tokens + [2] * (sequence.end == "stop") for sequence in sequences
     ]
@@ -92,6 +97,7 @@ def test_a_long_prompt_does_not_change_how_others_positions_are_coded(device):
 
 def test_a_sequence_that_overflows_spoils_no_other(device, monkeypatch):
     monkeypatch.setitem(scheduler._MOST_ROWS, "cpu", 2)
+    monkeypatch.setattr(scheduler, "_SPARE_ROWS", 0)
     network = tiny("llama")
     network.get_input_embeddings().weight.data[9] = torch.nan
     prompts = [[9] * 12, [3] * 11, [4] * 2, [5] * 2]

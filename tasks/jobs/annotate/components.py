@@ -13,6 +13,7 @@ _LEMMATIZERS = {"lemmatizer", "trainable_lemmatizer"}
 _FINDERS = {"ner", "beam_ner", "entity_ruler", "span_ruler"}
 _PARSERS = {"parser", "beam_parser"}
 _SPLITTERS = {"senter", "sentencizer"}
+_CATEGORIZERS = {"textcat", "textcat_multilabel"}
 _EMBEDDERS = {"tok2vec", "transformer", "curated_transformer"}
 
 #: For each need, the factories that set it.
@@ -24,11 +25,10 @@ _SET_BY = {
     "dep": _PARSERS,
     "head": _PARSERS,
     "entities": _FINDERS,
+    "categories": _CATEGORIZERS,
 }
 _ALSO_READS = {"lemma": _TAGGERS, "dep": {"attribute_ruler"}}
-_KNOWN = {"textcat", "textcat_multilabel", "spancat", *_SPLITTERS, *_EMBEDDERS}.union(
-    *_SET_BY.values()
-)
+_KNOWN = {"spancat", *_SPLITTERS, *_EMBEDDERS}.union(*_SET_BY.values())
 
 
 class Selection(NamedTuple):
@@ -53,6 +53,12 @@ def select(model: Model, needs: Collection[str]) -> Selection:
 
 def can_give(model: Model, need: str) -> bool:
     return not _SET_BY[need].isdisjoint(_enabled_factories(_config_of(model)).values())
+
+
+def categorizers_of(model: Model) -> dict[str, str]:
+    """Return the factory of each text categorizer, by its name."""
+    factories = _enabled_factories(_config_of(model))
+    return {name: factory for name, factory in factories.items() if factory in _CATEGORIZERS}
 
 
 def _config_of(model: Model) -> ConfigParser:

@@ -47,7 +47,7 @@ class FreqJob(SpacyJobType[Freq]):
     def prepare(self, spec: Freq, first_records: Sequence[Record], notify: Notify) -> Preparation:
         model = find_model(spec.model, notify)
         if spec.labels:
-            loading.check_labels(spec.labels, model)
+            loading.check_labels(spec.labels, model.name, loading.labels_of(model))
         return loading.prepare_model(model, _needs(spec))
 
     def stages(self, spec: Freq, shards: Sequence[Shard]) -> list[Stage]:

@@ -1,7 +1,7 @@
 """What the jobs on spaCy share: fix the model when the job is planned, and load that very one."""
 
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from hashlib import sha256
 from importlib import import_module
 from importlib.metadata import distributions
@@ -48,21 +48,22 @@ def load_pipeline(spec: WithModel, needs: Collection[str], preparation: Preparat
 
     model = find_model(spec.model, lambda text: None)
     preparation.check_digest("model", model.digest, spec.model)
-    return pipeline_of(model, model.digest, select(model, needs), preparation.content)
+    return pipeline_of(model, select(model, needs), preparation.content)
 
 
 def needs_of_filters(spec: WithFilters) -> set[str]:
     return {"pos"} if spec.pos or spec.drop_pos else set()
 
 
-def check_labels(labels: Collection[str], model: Model, own: Collection[str] = ()) -> None:
-    known = {*own}
-    for component in select(model, ["entities"]).run:
-        known.update(model.meta["labels"].get(component, ()))
+def labels_of(model: Model) -> list[str]:
+    finders = select(model, ["entities"]).run
+    return sorted({label for name in finders for label in model.meta["labels"].get(name, ())})
+
+
+def check_labels(labels: Collection[str], model: str, known: Sequence[str]) -> None:
     if unknown := [label for label in labels if label not in known]:
         raise UsageError(
-            f"The model {model.name} has no label {unknown[0]}. "
-            f"Its labels: {', '.join(sorted(known))}."
+            f"The model {model} has no label {unknown[0]}. Its labels: {', '.join(known)}."
         )
 
 

@@ -1,11 +1,19 @@
 """ner as a record job."""
 
 import json
-from functools import partial
+from itertools import chain
 from typing import Any
 
 from shardmill.broker.specs import Ner
-from shardmill.tasks.api import Function, Notify, Preparation, RecordJobType, UsageError, read_text
+from shardmill.tasks.api import (
+    Function,
+    Notify,
+    Preparation,
+    Record,
+    RecordJobType,
+    UsageError,
+    read_text,
+)
 from shardmill.tasks.jobs.annotate import loading
 from shardmill.tasks.jobs.annotate.job_type import SpacyJobType
 from shardmill.tasks.jobs.annotate.resolve import find_model
@@ -24,19 +32,30 @@ class NerJob(SpacyJobType[Ner], RecordJobType[Ner]):
     def resolve(self, spec: Ner, notify: Notify) -> Preparation:
         patterns = _read_patterns(spec.patterns) if spec.patterns else []
         model = find_model(spec.model, notify)
-        loading.check_labels(spec.labels, model, own={each["label"] for each in patterns})
         stored = json.dumps(patterns).encode() if patterns else b""
-        return loading.prepare_model(model, _needs(patterns), stored)
+        preparation = loading.prepare_model(model, _needs(patterns), stored)
+        labels = sorted({*loading.labels_of(model), *(each["label"] for each in patterns)})
+        preparation.settings["labels"] = labels
+        self.check_call(spec, preparation)
+        return preparation
+
+    def check_call(self, spec: Ner, preparation: Preparation) -> None:
+        loading.check_labels(
+            spec.labels, preparation.settings["model"], preparation.settings["labels"]
+        )
 
     def load(self, spec: Ner, preparation: Preparation) -> Function:
         pipeline = loading.load_pipeline(
             spec, _needs(json.loads(preparation.content or "[]")), preparation
         )
-        extract = partial(entities_of, labels=spec.labels)
-        return lambda records: [
-            {"entities": [entity for piece in pieces for entity in piece]}
-            for pieces in pipeline.map([record.text for record in records], extract)
-        ]
+
+        def row_of(record: Record, pieces: list[list[dict[str, Any]]]) -> dict[str, Any]:
+            labels, found = record.own(spec).labels, chain.from_iterable(pieces)
+            return {"entities": [each for each in found if not labels or each["label"] in labels]}
+
+        return lambda records: list(
+            map(row_of, records, pipeline.map([record.text for record in records], entities_of))
+        )
 
 
 def _needs(patterns: list[dict[str, Any]]) -> set[str]:

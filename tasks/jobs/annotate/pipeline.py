@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
-from functools import lru_cache
 from typing import Any, TypeVar
 
 import spacy
@@ -28,12 +27,15 @@ _Piece = tuple[int, int, str]  # Its text's number, its offset there, and its ow
 _BATCH_CHARACTERS = 32_000  # Small enough for the layers' outputs to stay in the cache.
 _WORDS_KEPT = 30_000  # The first words met are the frequent ones. All later ones are forgotten.
 _LEMMAS_KEPT = 50_000
+_MODELS_KEPT = 2
 
 
-class Pipeline:
-    def __init__(self, model: Model, selection: Selection, patterns: bytes = b"") -> None:
+class LoadedModel:
+    """A model with some of its components, which all pipelines that need no others share."""
+
+    def __init__(self, model: Model, exclude: Sequence[str]) -> None:
         try:
-            self._nlp = spacy.load(model.package or model.folder, exclude=list(selection.exclude))
+            self.nlp = spacy.load(model.package or model.folder, exclude=list(exclude))
         except (OSError, ValueError, ImportError) as error:
             raise_if_passing(error)
             if missing := re.match(r"\[E002\] Can't find factory for '(.*?)'", str(error)):
@@ -43,16 +45,23 @@ class Pipeline:
                     "with --import MODULE."
                 ) from error
             raise UsageError(f"spaCy cannot load {model.name} ({_gist(error)}).") from error
+        multiply_with_numpy(self.nlp)
+        look_lemmas_up_in_sets(self.nlp)
+        self.exclude = set(exclude)
+        self.components: dict[str, Any] = {
+            name: RememberingRuler(component) if type(component) is AttributeRuler else component
+            for name, component in self.nlp.pipeline
+        }
+
+
+class Pipeline:
+    def __init__(self, loaded: LoadedModel, selection: Selection, patterns: bytes = b"") -> None:
+        self._nlp = loaded.nlp
+        self._components = [loaded.components[name] for name in selection.run]
         if selection.add_sentencizer:
-            self._nlp.add_pipe("sentencizer")
+            self._components.append(self._nlp.create_pipe("sentencizer"))
         if patterns:
             self._add_names(json.loads(patterns))
-        multiply_with_numpy(self._nlp)
-        look_lemmas_up_in_sets(self._nlp)
-        self._components: list[Any] = [
-            RememberingRuler(component) if type(component) is AttributeRuler else component
-            for _, component in self._nlp.pipeline
-        ]
 
     def map(
         self, texts: Sequence[str], extract: Callable[[Doc, int], Extract]
@@ -87,19 +96,30 @@ class Pipeline:
     def _add_names(self, patterns: list[Any]) -> None:
         """Add the user's patterns as the last component, so that they win over the model."""
         config = {"overwrite_ents": True, "validate": True}
-        ruler: Any = self._nlp.add_pipe("entity_ruler", "own_names", config=config)
+        ruler: Any = self._nlp.create_pipe("entity_ruler", "own_names", config=config)
+        self._components.append(ruler)
         try:
             with self._nlp.select_pipes(enable=[]):  # Splitting names into tokens takes no model.
                 ruler.add_patterns(patterns)
-            self._nlp("A trial.")  # Some mistakes show only when a pattern is used.
+            self.map(["A trial."], lambda doc, offset: None)  # Some mistakes show only in use.
         except (ValueError, AttributeError, re.error) as error:
             raise UsageError(f"spaCy refuses one of the --patterns ({_gist(error)}).") from error
 
 
-@lru_cache(maxsize=2)
-def pipeline_of(model: Model, digest: str, selection: Selection, patterns: bytes) -> Pipeline:
-    """Load a pipeline once in each process. The digest tells a folder's versions apart."""
-    return Pipeline(model, selection, patterns)
+#: By their digests, the last one used last.
+_LOADED: dict[str, LoadedModel] = {}
+
+
+def pipeline_of(model: Model, selection: Selection, patterns: bytes) -> Pipeline:
+    """Return a pipeline. A process loads its model again only for a component that it lacks."""
+    loaded = _LOADED.pop(model.digest, None)
+    if loaded is None or not loaded.exclude <= {*selection.exclude}:
+        exclude = [name for name in selection.exclude if loaded is None or name in loaded.exclude]
+        loaded = LoadedModel(model, exclude)
+    _LOADED[model.digest] = loaded
+    for digest in list(_LOADED)[:-_MODELS_KEPT]:
+        del _LOADED[digest]
+    return Pipeline(loaded, selection, patterns)
 
 
 def _batches(pieces: Iterable[_Piece]) -> Iterator[list[_Piece]]:

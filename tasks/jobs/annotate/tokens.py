@@ -1,6 +1,6 @@
 """From a Doc to plain values: its tokens by column, its sentences and its entities."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
@@ -57,7 +57,7 @@ def sentences_of(doc: "Doc", offset: int) -> list[dict[str, int]]:
     return [{"start": offset + s.start_char, "end": offset + s.end_char} for s in doc.sents]
 
 
-def entities_of(doc: "Doc", offset: int, labels: Collection[str] = ()) -> list[dict[str, Any]]:
+def entities_of(doc: "Doc", offset: int) -> list[dict[str, Any]]:
     return [
         {
             "text": entity.text,
@@ -66,7 +66,6 @@ def entities_of(doc: "Doc", offset: int, labels: Collection[str] = ()) -> list[d
             "end": offset + entity.end_char,
         }
         for entity in doc.ents
-        if not labels or entity.label_ in labels
     ]
 
 

@@ -6,11 +6,12 @@ from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from shardmill.broker.specs import Generate, WithTransformer
-from shardmill.tasks.api import Facts, Notify, Outcome, Preparation, Record
+from shardmill.broker.specs import Generate, Qa, WithTransformer
+from shardmill.tasks.api import Facts, Notify, Outcome, Preparation, Record, UsageError
 from shardmill.tasks.jobs.neural.generation.grammars import check_grammar
 from shardmill.tasks.jobs.neural.generation.templates import check_template
 from shardmill.tasks.jobs.neural.job_type import NeuralJobType, NeuralSpec, Rows
+from shardmill.tasks.jobs.neural.llm.constraints import Constraint
 from shardmill.tasks.jobs.neural.llm.planning import PromptedJobType, driving, with_task
 from shardmill.tasks.jobs.neural.models.heads import LANGUAGE_MODEL, SEQUENCE_TO_SEQUENCE, Head
 from shardmill.tasks.jobs.neural.models.resolve import ModelFiles, find_model
@@ -29,10 +30,15 @@ class InstructableJobType(PromptedJobType[NeuralSpec], NeuralJobType[NeuralSpec]
         assert isinstance(spec, WithTransformer)
         files = find_model(spec.model, spec.revision)
         if _is_instruction_tuned(files):
+            if isinstance(spec, Qa) and spec.best:
+                raise UsageError("--best needs the scores of an extractive model.")
             return with_task(spec, partial(self.settle, spec, files, notify))
         self.check_head(spec, files)
         self.check(spec, files)
         return self.settle(spec, files, notify)
+
+    def check_call(self, spec: NeuralSpec, preparation: Preparation) -> None:
+        """None of these jobs' `call_options` depends on the model."""
 
     def rows_under(self, spec: NeuralSpec, settings: Facts, files: ModelFiles) -> Rows:
         if _is_instruction_tuned(files):
@@ -53,6 +59,10 @@ class GenerateJob(PromptedJobType[Generate], NeuralJobType[Generate]):
 
     def resolve(self, spec: Generate, notify: Notify) -> Preparation:
         return with_task(spec, partial(super().resolve, spec, notify), check_grammar)
+
+    def check_constraint(self, constraint: Constraint | None) -> None:
+        if constraint:
+            check_grammar(constraint)
 
     def rows_under(self, spec: Generate, settings: Facts, files: ModelFiles) -> Rows:
         return _prompted_rows(spec, settings)

@@ -1,8 +1,8 @@
 """What the jobs on transformers share: fix the model when the job is planned, and load that one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
-from functools import partial
+from functools import lru_cache, partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -12,6 +12,7 @@ from shardmill.broker.specs import RecordSpec, WithTransformer
 from shardmill.tasks.api import (
     Batch,
     Facts,
+    Failure,
     Function,
     JobFailed,
     Notify,
@@ -19,12 +20,22 @@ from shardmill.tasks.api import (
     Preparation,
     Record,
     RecordJobType,
+    Unit,
     UsageError,
     current_device,
     storage_errors,
+    this_worker,
 )
+from shardmill.tasks.api import Rows as RecordRows
+from shardmill.tasks.jobs.neural.models.architectures import CONVERTIBLE
 from shardmill.tasks.jobs.neural.models.heads import Head
 from shardmill.tasks.jobs.neural.models.resolve import ModelFiles, find_model
+from shardmill.tasks.jobs.neural.models.runtime import (
+    TRANSFORMERS,
+    Runtime,
+    choose_runtime,
+    emulation_notice,
+)
 
 if TYPE_CHECKING:
     from shardmill.tasks.jobs.neural.models.model import Model
@@ -44,6 +55,9 @@ class NeuralJobType(RecordJobType[NeuralSpec]):
     cpu_pace: float
     shard_seconds = 20
     checks_rows = False
+    #: Whether the job runs on CTranslate2, and whether its gold score allows int8 as the default.
+    converts = likes_int8 = False
+    absent_settings: Mapping[str, Any] = {"runtime": TRANSFORMERS}
 
     def rows(self, spec: NeuralSpec, model: "Model", records: Sequence[Record]) -> list[Outcome]:
         raise NotImplementedError
@@ -81,24 +95,52 @@ class NeuralJobType(RecordJobType[NeuralSpec]):
     def settle(self, spec: NeuralSpec, files: ModelFiles, notify: Notify) -> Preparation:
         """Fetch a model that suits the job, and fix its version and its precision."""
         assert isinstance(spec, WithTransformer)
-        device = current_device()
-        precision = spec.precision or ("bfloat16" if device.has_bfloat16 else "float32")
+        device, model_type = current_device(), files.config.get("model_type", "")
+        converts = self.converts and model_type in CONVERTIBLE and not files.adapter
+        runtime, precision = choose_runtime(
+            model_type, spec.precision, device, converts=converts, likes_int8=self.likes_int8
+        )
         _fetch_if_it_fits(files, precision, notify)
         at = f" at {files.revision[:12]}" if files.revision else ""
+        description = f"Model: {spec.model}{at}, in {precision}, on {device.name}."
+        if emulation := emulation_notice(precision, device):
+            description += f" It {emulation}"
+        settings = {"model": spec.model, "revision": files.revision}
         return Preparation(
             digests={"model": files.digest, "precision": precision},
-            settings={"model": spec.model, "revision": files.revision, "precision": precision},
-            description=f"Model: {spec.model}{at}, in {precision}, on {device.name}.",
+            settings=settings | {"runtime": runtime, "precision": precision},
+            description=description,
+            defaults=() if spec.precision else ("precision",),
         )
 
+    def check_call(self, spec: NeuralSpec, preparation: Preparation) -> None:
+        self.check(
+            spec,
+            _files_of(
+                preparation.settings["model"],
+                preparation.digests["model"],
+                preparation.settings["revision"],
+            ),
+        )
+
+    def results(self, unit: Unit[NeuralSpec]) -> Generator[tuple[Record, RecordRows] | Failure]:
+        if emulation := emulation_notice(str(unit.plan.settings["precision"]), current_device()):
+            unit.observer.notify(f"On {this_worker()}, the device {emulation}")
+        return super().results(unit)
+
     def load(self, spec: NeuralSpec, preparation: Preparation) -> Function:
-        from shardmill.tasks.jobs.neural.models.model import using_model
+        from shardmill.tasks.jobs.neural.models.loading import using_model
 
         settings = preparation.settings
         files = find_model(settings["model"], settings["revision"])
         preparation.check_digest("model", files.digest, files.name)
         size = _fetch_if_it_fits(files, settings["precision"], lambda text: None)
-        key = files, preparation.digests["model"], self.head_of(files), settings["precision"]
+        key = (
+            files,
+            preparation.digests["model"],
+            self.head_of(files),
+            Runtime(settings["runtime"], settings["precision"]),
+        )
 
         rows = self.rows_under(spec, settings, files)
 
@@ -116,7 +158,13 @@ class NeuralJobType(RecordJobType[NeuralSpec]):
             return function
 
     def preload(self) -> None:
-        import_module("shardmill.tasks.jobs.neural.models.model")
+        import_module("shardmill.tasks.jobs.neural.models.loading")
+
+
+@lru_cache(maxsize=8)
+def _files_of(model: str, digest: str, revision: str | None) -> ModelFiles:
+    """Find a model that planning has fixed. The digest tells a folder's versions apart."""
+    return find_model(model, revision)
 
 
 def _fetch_if_it_fits(files: ModelFiles, precision: str, notify: Notify) -> int:

@@ -15,7 +15,7 @@ from shardmill.tasks.jobs.neural.job_type import NeuralJobType
 from shardmill.tasks.jobs.neural.models.batches import by_record
 from shardmill.tasks.jobs.neural.models.heads import Head
 from shardmill.tasks.jobs.neural.models.resolve import ModelFiles
-from shardmill.tasks.jobs.neural.text.reader import Tokens
+from shardmill.tasks.jobs.neural.text.reader import Reader, Tokens
 from shardmill.tasks.jobs.neural.text.windows import windows_of
 from shardmill.tasks.jobs.neural.text.wordpiece import EMOJI_BASE
 
@@ -140,22 +140,42 @@ class NerJob(NeuralJobType[Ner]):
         tags = [tag_of(name) for _, name in sorted(model.config.id2label.items())]
         first = reader.wrap([]).start
 
-        def sentences(text: str) -> Iterator[_Sentence]:
-            for span in sentences_of(text):
-                if tokens := reader.tokens(text[span.start : span.stop]):
-                    yield _Sentence(span.start, tokens, windows_of(tokens, size, size // 3))
+        has_label = np.array([bool(tag.label) for tag in tags])
 
         def entities(own: list[_Sentence], logits: Iterator[Any]) -> Iterator[dict[str, Any]]:
             for offset, tokens, windows in own:
-                labels = [next(logits)[first : first + len(w)].argmax(1) for w in windows]
-                for label, start, end in spans_of(tokens, joined(windows, labels, tags), tags):
-                    if not spec.labels or label in spec.labels:
+                found = [next(logits)[first : first + len(w)].argmax(1) for w in windows]
+                labels = found[0] if len(found) == 1 else joined(windows, found, tags)
+                if has_label[labels].any():
+                    for label, start, end in spans_of(tokens, labels, tags):
                         place = {"start": offset + start, "end": offset + end}
                         yield {"text": tokens.text[start:end], "label": label, **place}
 
-        read = [list(sentences(record.text)) for record in records]
+        def row(record: Record, own: list[_Sentence], logits: list[Any]) -> dict[str, Any]:
+            labels, found = record.own(spec).labels, entities(own, iter(logits))
+            return {"entities": [each for each in found if not labels or each["label"] in labels]}
+
+        read = _sentences_of([record.text for record in records], reader, size)
         inputs = [[reader.wrap(s.tokens.within(w)) for s in own for w in s.windows] for own in read]
         return [
-            found if isinstance(found, Exception) else {"entities": [*entities(own, iter(found))]}
-            for own, found in zip(read, by_record(inputs, model.scores), strict=True)
+            found if isinstance(found, Exception) else row(record, own, found)
+            for record, own, found in zip(
+                records, read, by_record(inputs, model.scores), strict=True
+            )
         ]
+
+
+def _sentences_of(texts: Sequence[str], reader: Reader, size: int) -> list[list[_Sentence]]:
+    spans = list(map(sentences_of, texts))
+    sentences = [
+        text[s.start : s.stop] for text, own in zip(texts, spans, strict=True) for s in own
+    ]
+    tokenized = iter(reader.tokens_of(sentences))
+    return [
+        [
+            _Sentence(span.start, tokens, windows_of(tokens, size, size // 3))
+            for span, tokens in zip(own, tokenized, strict=False)
+            if tokens
+        ]
+        for own in spans
+    ]

@@ -31,6 +31,11 @@ class VllmJob(ServedJobType):
     def resolve(self, spec: Any, notify: Notify) -> Preparation:
         return with_task(spec, partial(_find_model, spec))
 
+    def check_call(self, spec: Any, preparation: Preparation) -> None:
+        super().check_call(spec, preparation)
+        if isinstance(spec, Generate) and (spec.system is not None or spec.template_variables):
+            check_template(spec, find_model(spec.model, preparation.settings["revision"]))
+
     @contextmanager
     def caller(
         self, spec: Any, preparation: Preparation, notify: Notify | None

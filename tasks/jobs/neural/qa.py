@@ -1,6 +1,7 @@
 """Extractive question answering, over overlapping windows of the context."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -8,7 +9,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from shardmill.broker.specs import Qa
-from shardmill.tasks.api import Outcome, Record, or_failure
+from shardmill.tasks.api import Outcome, Receipt, Record, Shard, Unit, or_failure
+from shardmill.tasks.jobs.neural.best_answers import BEST, Results, merged, noting_answers
 from shardmill.tasks.jobs.neural.generate import InstructableJobType
 from shardmill.tasks.jobs.neural.llm.qa import question_of
 from shardmill.tasks.jobs.neural.models.batches import by_record
@@ -40,12 +42,13 @@ class _Candidate(NamedTuple):
     score_of_none: float
 
 
-def _ask(spec: Qa, model: "Model", record: Record) -> _Asked:
+def _ask(spec: Qa, model: "Model", read: tuple[Record, Tokens]) -> _Asked:
+    record, context = read
     reader, window = model.reader, min(model.window, _WINDOW)
-    asked = reader.tokens(question_of(spec, record)).ids.tolist()
+    asked = reader.tokens(question_of(record.own(spec), record)).ids.tolist()
     if len(asked) > window // 2:
         raise ValueError(f"Its question has {len(asked):,} tokens, and the limit is {window // 2}.")
-    context, room = reader.tokens(record.text), reader.room(window, asked)
+    room = reader.room(window, asked)
     windows = windows_of(context, room, min(_OVERLAP, room // 2)) if context else []
     return _Asked(context, windows, [reader.wrap(asked, context.within(w)) for w in windows])
 
@@ -84,8 +87,24 @@ class QaJob(InstructableJobType[Qa]):
     )
     cpu_pace = 6e3
 
+    def files(self, spec: Qa, shards: Sequence[Shard]) -> list[str]:
+        return [*super().files(spec, shards), *([BEST] if spec.best else [])]
+
+    def results(self, unit: Unit[Qa]) -> Results:
+        results = super().results(unit)
+        return (
+            noting_answers(results, unit, unit.facts.setdefault("best", []))
+            if unit.spec.best
+            else results
+        )
+
+    def summaries(self, spec: Qa, receipts: Sequence[Receipt]) -> dict[str, bytes]:
+        return {BEST: merged(receipts, spec.best)} if spec.best else {}
+
     def rows(self, spec: Qa, model: "Model", records: Sequence[Record]) -> list[Outcome]:
-        asked = [or_failure(lambda record: _ask(spec, model, record), each) for each in records]
+        contexts = model.reader.tokens_of([record.text for record in records])
+        ask = partial(_ask, spec, model)
+        asked = [or_failure(ask, each) for each in zip(records, contexts, strict=True)]
         inputs = [each if isinstance(each, Exception) else each.inputs for each in asked]
         rows: list[Outcome] = []
         for each, logits in zip(asked, by_record(inputs, model.scores), strict=True):

@@ -5,7 +5,7 @@ from collections.abc import Generator, Sequence
 from contextlib import AbstractContextManager, suppress
 from typing import Any
 
-from shardmill.broker.specs import Generate
+from shardmill.broker.specs import Embed, Generate
 from shardmill.tasks.api import (
     Facts,
     Failure,
@@ -20,8 +20,10 @@ from shardmill.tasks.api import (
     failure_of,
     key_for,
 )
+from shardmill.tasks.jobs.neural.embedding.rows import columns_of
 from shardmill.tasks.jobs.neural.engines import endpoint
 from shardmill.tasks.jobs.neural.engines.backlog import Caller
+from shardmill.tasks.jobs.neural.engines.server import test_request
 from shardmill.tasks.jobs.neural.llm.driver import BATCH
 from shardmill.tasks.jobs.neural.llm.planning import PromptedJobType, driving, with_task
 
@@ -72,12 +74,19 @@ class EndpointJob(ServedJobType):
 
     def prepare(self, spec: Any, first_records: Sequence[Record], notify: Notify) -> Preparation:
         preparation = super().prepare(spec, first_records, notify)
-        is_raw = isinstance(spec, Generate) and spec.raw
+        test = test_request(
+            raw=isinstance(spec, Generate) and spec.raw, embeds=isinstance(spec, Embed)
+        )
         with suppress(
             StorageError
         ):  # A job that is finished needs no server, and one that goes on waits.
-            endpoint.check_access(spec.endpoint, preparation.settings["model"], notify, raw=is_raw)
+            endpoint.check_access(spec.endpoint, preparation.settings["model"], notify, test)
         return preparation
+
+    def columns(self, spec: Any, settings: Facts) -> Facts:
+        if not isinstance(spec, Embed):
+            return {}
+        return columns_of(spec, endpoint.dimensions_of(spec.endpoint or "", settings["model"]))
 
     def trial(self, spec: Any, first_records: Sequence[Record]) -> Facts:
         """Let no new job begin at a URL that has never answered."""

@@ -28,8 +28,9 @@ def _most_written(files: ModelFiles) -> int:
 
 class SummarizeJob(InstructableJobType[Summarize]):
     head = SEQUENCE_TO_SEQUENCE
-    cpu_pace = 500
+    cpu_pace = 1000
     shard_seconds = 60
+    converts = True
 
     def check(self, spec: Summarize, files: ModelFiles) -> None:
         if spec.max_new_tokens > (limit := _most_written(files)):

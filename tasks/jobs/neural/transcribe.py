@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 _WINDOW, _SHORT_WINDOW = 30 * RATE, 4 * RATE
 #: A text that repeats itself at more tokens a second than this is a loop, and was not spoken.
 _FASTEST_REPETITION = 10
-_SIDE_BY_SIDE = {"cpu": 4, "mps": 8, "cuda": 32}
+_SIDE_BY_SIDE = {"cpu": 12, "mps": 8, "cuda": 32}
 
 
 @dataclass
@@ -45,8 +45,9 @@ class TranscribeJob(NeuralJobType[Transcribe]):
         "AutoModelForSpeechSeq2Seq", ("WhisperForConditionalGeneration",), "a Whisper model"
     )
     libraries = (*NeuralJobType.libraries, "av", "silero-vad")
-    cpu_pace = 100e3
+    cpu_pace = 300e3
     shard_seconds = 60
+    converts = likes_int8 = True
 
     def check(self, spec: Transcribe, files: ModelFiles) -> None:
         known = _languages(files)
@@ -87,7 +88,7 @@ def _advance(model: "Model", transcripts: Sequence[_Transcript]) -> None:
             transcript.row = {"text": transcript.text.strip(), "segments": transcript.segments}
         else:
             ready.append((transcript, excerpt))
-    if getattr(model.network.generation_config, "is_multilingual", False):
+    if getattr(model.generation_config, "is_multilingual", False):
         _detect_languages(model, [transcript for transcript, _ in ready])
     ready = [(transcript, excerpt) for transcript, excerpt in ready if transcript.row is None]
     windows = [Window(excerpt.samples, own.language, own.may_repeat) for own, excerpt in ready]
@@ -130,7 +131,7 @@ def _take(model: "Model", transcript: _Transcript, excerpt: Excerpt, heard: "Hea
         transcript.window_size, transcript.may_repeat = _WINDOW, True
         return
     transcript.language = heard.language
-    time_zero = model.network.generation_config.no_timestamps_token_id + 1
+    time_zero = model.generation_config.no_timestamps_token_id + 1
     segments, done = segments_of(heard.tokens, time_zero, length, excerpt.ends_in_pause)
 
     is_cut_short = len(heard.tokens) >= MOST_TOKENS and done == length

@@ -23,8 +23,9 @@ _LETTERS = {"de": {"Ä": "nd|ng|h|r[agmz]|u|lt|g|th|q|m|p|sth", "Ö": "l(?!t)|ff
 
 class TranslateJob(InstructableJobType[Translate]):
     head = SEQUENCE_TO_SEQUENCE
-    cpu_pace = 300
+    cpu_pace = 1000
     shard_seconds = 60
+    converts = likes_int8 = True
 
     def check(self, spec: Translate, files: ModelFiles) -> None:
         if task_for(files, spec.source, spec.target) is None:

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from pydantic import BaseModel
 
 from shardmill.broker.wording import some_of
-from shardmill.tasks.output.columns import DECLARE, ColumnType, cell_of, declared_type
+from shardmill.tasks.output.columns import DECLARE, ColumnType, cell_of, declared_type, vector_size
 from shardmill.tasks.output.parts import SLICE, DoesNotFit, Part, Table, as_json
 
 _ROW_GROUP_BYTES = 16 << 20
@@ -139,7 +139,8 @@ def _arrow_type(column: ColumnType) -> pa.DataType:
         return pa.list_(_arrow_type(column[0]))
     if isinstance(column, dict):
         return pa.struct([(name, _arrow_type(field)) for name, field in column.items()])
-    return _TYPES[column]
+    size = vector_size(column)
+    return pa.list_(pa.float32(), size) if size else _TYPES[column]
 
 
 def _fields_of(model: type[BaseModel], omitted: set[str]) -> list[tuple[str, pa.DataType]]:

@@ -24,6 +24,8 @@ _PATTERN_PARTS = re.compile(r"\[(?:\\.|[^\]\\])+\]|\\.|\(\?:")
 
 def body_of(request: Request, model: str, dialect: Dialect) -> dict[str, Any]:
     """Return a body that names every parameter, so that no default of the server's applies."""
+    if request.embeds:
+        return {"model": model, "input": request.prompt, "encoding_format": "base64"}
     if ignored := [name for name in request.for_server if name in dialect.ignored]:
         raise ValueError(f'This server would ignore its parameter "{ignored[0]}".')
     sampling = request.sampling

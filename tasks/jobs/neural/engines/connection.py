@@ -59,7 +59,9 @@ class Connection:
 
     async def complete(self, request: Request, model: str) -> Completion:
         """Send a request once. Raise `ValueError`, `Fault` or `Denied` as the reply says."""
-        path = "completions" if request.raw else "chat/completions"
+        path = (
+            "embeddings" if request.embeds else "completions" if request.raw else "chat/completions"
+        )
         dialect = self._dialect
         body = msgspec.json.encode(body_of(request, model, dialect))
         status, headers, content = await self._exchange(

@@ -11,6 +11,7 @@ from shardmill.tasks.jobs.neural.engines.backlog import Backlog, in_loop
 from shardmill.tasks.jobs.neural.engines.connection import Connection
 from shardmill.tasks.jobs.neural.engines.replies import Denied, Fault
 from shardmill.tasks.jobs.neural.engines.server import Server, refusal_of, test_request
+from shardmill.tasks.jobs.neural.llm.requests import Request
 
 Value = TypeVar("Value")
 
@@ -44,14 +45,14 @@ def only_model_of(url: str) -> str:
     return models[0]
 
 
-def check_access(url: str, model: str, notify: Notify, *, raw: bool) -> None:
+def check_access(url: str, model: str, notify: Notify, test: Request) -> None:
     """Refuse a wrong key or model. A name that the server does not list may still be an alias."""
 
     async def check(connection: Connection) -> None:
         if (models := await connection.list_models()) and model not in models:
             try:
                 with suppress(ValueError):
-                    await connection.complete(test_request(raw=raw), model)
+                    await connection.complete(test, model)
             except Denied as denied:
                 raise UsageError(
                     f"{refusal_of(denied, url)} Its models: {some_of(models)}."
@@ -59,6 +60,17 @@ def check_access(url: str, model: str, notify: Notify, *, raw: bool) -> None:
             notify(f"The server answers to the name {model}, but lists only: {some_of(models)}.")
 
     _ask(url, check)
+
+
+def dimensions_of(url: str, model: str) -> int:
+    """Return the length of a model's vectors."""
+    try:
+        completion = _ask(
+            url, lambda connection: connection.complete(test_request(embeds=True), model)
+        )
+    except ValueError as error:
+        raise UsageError(f"{url} gives no embedding. {error}") from None
+    return len(completion.choices[0].embedding) // 4
 
 
 def _ask(url: str, question: Callable[[Connection], Awaitable[Value]]) -> Value:

@@ -36,9 +36,14 @@ _ANY_LENGTH = 1 << 20  # In tokens, for a model without positions.
 _PROMPT_END = 8  # The tokens in which a chat template may begin or skip the thoughts.
 
 
-def generate(model: Model, sequences: list[Sequence], sampler: Sampler) -> None:
+def generate(
+    model: Model,
+    sequences: list[Sequence],
+    sampler: Sampler,
+    on_end: Callable[[Sequence], None] = lambda sequence: None,
+) -> None:
     batching = scheduler if scheduler.can_run(model) else static_batching
-    batching.generate(model, sequences, sampler)
+    batching.generate(model, sequences, sampler, on_end)
 
 
 @dataclass
@@ -78,9 +83,7 @@ class InWorkerEngine:
             if key in running and all(each.end for each in running[key].sequences):
                 done(key, self._result_of(running.pop(key)))
 
-        generate(self._model, list(keys), Sampler(self._model.ends, self._detokenizer, on_end))
-        for sequence in keys:  # One that fits into no memory has not reached the sampler.
-            on_end(sequence)
+        generate(self._model, list(keys), Sampler(self._model.ends, self._detokenizer), on_end)
 
     def _sequences_of(self, request: Request) -> list[Sequence]:
         self._check(request)

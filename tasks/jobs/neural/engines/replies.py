@@ -2,6 +2,7 @@
 
 import re
 import time
+from array import array
 from collections.abc import Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
@@ -101,7 +102,12 @@ class _Usage(Struct):
     completion_tokens: int | None = None
 
 
+class _Embedding(Struct):
+    embedding: bytes | list[float]
+
+
 class _Reply(Struct):
+    data: list[_Embedding] | None = None
     choices: list[_Choice] | None = None
     model: str | None = None
     usage: _Usage | None = None
@@ -116,10 +122,14 @@ def completion_in(content: bytes, request: Request, model: str, dialect: Dialect
         reply = _decode(content)
     except ValueError as error:
         raise Fault(f"its reply is no completion: {error}") from None
-    if not reply.choices:
+    usage = reply.usage or _Usage()
+    if request.embeds and reply.data:
+        vector = reply.data[0].embedding
+        packed = vector if isinstance(vector, bytes) else array("f", vector).tobytes()
+        return Completion([Choice("", "stop", embedding=packed)], model, usage.prompt_tokens, 0)
+    if request.embeds or not reply.choices:
         raise Fault(f"its reply has no choices: {reason_in(content)}")
     choices = [_choice_of(choice, request, dialect) for choice in reply.choices]
-    usage = reply.usage or _Usage()
     return Completion(choices, reply.model or model, usage.prompt_tokens, usage.completion_tokens)
 
 
@@ -135,7 +145,12 @@ def error_in(status: int, headers: Mapping[str, str], content: bytes) -> Excepti
         denied.may_be_for_the_record = status in (400, 403, 404)
         return denied
     is_over_the_limit = status == 429 and "request too large" in reason.lower()  # OpenAI's words.
-    if is_over_the_limit or (status < 500 and status not in (408, 409, 425, 429)):
+    is_past_the_batch = status == 500 and "too large to process" in reason  # llama.cpp's.
+    if (
+        is_over_the_limit
+        or is_past_the_batch
+        or (status < 500 and status not in (408, 409, 425, 429))
+    ):
         kind = TooLong if _TOO_LONG.search(reason) else ValueError
         return kind(f"The server refused it ({reason}).")
     error = Busy(reason) if status in (429, 503, 529) else Fault(reason)

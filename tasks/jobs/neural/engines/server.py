@@ -101,7 +101,7 @@ class Server:
             raise ValueError(f"The server refused it ({denied}).") from None
 
     async def _test(self, call: Call) -> None:
-        await self._spend(test := test_request(raw=call.request.raw))
+        await self._spend(test := test_request(raw=call.request.raw, embeds=call.request.embeds))
         with suppress(ValueError):  # A refusal is an answer too.
             await self.connection.complete(test, call.caller.model)
         self.replies += 1
@@ -188,8 +188,8 @@ class Server:
         return min(prompt + request.n * request.max_new_tokens, self._tokens_per_minute)
 
 
-def test_request(*, raw: bool) -> Request:
-    return Request(prompt="Hi", raw=raw, max_new_tokens=1)
+def test_request(*, raw: bool = False, embeds: bool = False) -> Request:
+    return Request(prompt="Hi", raw=raw, embeds=embeds, max_new_tokens=1)
 
 
 def refusal_of(denied: Denied, url: str) -> UsageError:

@@ -1,9 +1,11 @@
 """Choose each sequence's next token, by its own parameters, and tell when it has ended."""
 
 from collections import Counter
-from collections.abc import Callable, Set
+from collections.abc import Set
+from functools import lru_cache
 
 import torch
+from msgspec.structs import replace
 from transformers import TopKLogitsWarper, TopPLogitsWarper
 
 from shardmill.tasks.jobs.neural.generation.detokenizer import Detokenizer
@@ -14,14 +16,9 @@ from shardmill.tasks.jobs.neural.models.model import overflow
 
 
 class Sampler:
-    def __init__(
-        self,
-        ends: Set[int],
-        detokenizer: Detokenizer | None = None,
-        on_end: Callable[[Sequence], None] = lambda sequence: None,
-    ) -> None:
+    def __init__(self, ends: Set[int], detokenizer: Detokenizer | None = None) -> None:
         """`ends` are the model's end tokens. Only stop texts need the `detokenizer`."""
-        self._ends, self._detokenizer, self._on_end = ends, detokenizer, on_end
+        self._ends, self._detokenizer = ends, detokenizer
 
     def advance(self, sequences: list[Sequence], logits: torch.Tensor) -> list[int]:
         """Give each sequence its next token, and return those."""
@@ -36,8 +33,6 @@ class Sampler:
                 self._append(sequence, token)
             else:
                 sequence.end = overflow()
-            if sequence.end:
-                self._on_end(sequence)
         return tokens
 
     def _append(self, sequence: Sequence, token: int) -> None:
@@ -57,13 +52,18 @@ def _adjusted(sequences: list[Sequence], scores: torch.Tensor) -> torch.Tensor:
     """Return scores whose best is each sequence's next token. Like parameters go together."""
     groups: dict[Sampling, list[int]] = {}
     for row, sequence in enumerate(sequences):
-        groups.setdefault(sequence.sampling, []).append(row)
+        groups.setdefault(_but_for_temperature(sequence.sampling), []).append(row)
     if len(groups) == 1:
         return _adjusted_alike(sequences, scores)
     adjusted = torch.empty_like(scores)
     for rows in groups.values():
         adjusted[rows] = _adjusted_alike([sequences[row] for row in rows], scores[rows])
     return adjusted
+
+
+@lru_cache(maxsize=1024)
+def _but_for_temperature(sampling: Sampling) -> Sampling:
+    return replace(sampling, temperature=bool(sampling.temperature))
 
 
 def _adjusted_alike(sequences: list[Sequence], scores: torch.Tensor) -> torch.Tensor:
@@ -110,7 +110,8 @@ def _with_noise(
     A draw from summed probabilities would be cheaper. But rounding, which differs from batch to
     batch, shifts all those sums, and would change far more draws.
     """
-    scores = (scores - scores.amax(1, keepdim=True)) / max(sampling.temperature, 1e-6)
+    temperatures = [[max(sequence.sampling.temperature, 1e-6)] for sequence in sequences]
+    scores = (scores - scores.amax(1, keepdim=True)) / scores.new_tensor(temperatures)
     if sampling.top_k:
         scores = TopKLogitsWarper(sampling.top_k)(None, scores)
     if sampling.top_p < 1:

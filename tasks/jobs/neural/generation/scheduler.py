@@ -1,140 +1,204 @@
-"""Continuous batching: a finished sequence leaves its row of the KV cache to a waiting one."""
+"""Continuous batching: a finished sequence leaves its row of the KV cache to a waiting one.
 
-from collections import deque
+A model has one scheduler for as long as it is loaded. Whichever thread has the device takes the
+next step for all, so a call of `run` joins the batch of a bulk unit, and of other calls.
+"""
+
+import heapq
 from collections.abc import Callable
-from functools import partial
+from itertools import count
 
-from shardmill.tasks.api import checkpoint
+from shardmill.tasks.api import checkpoint, is_awaited, share_device
 from shardmill.tasks.jobs.neural.generation.kv_cache import ATTENTION, Decode, KVCache, Prefill
 from shardmill.tasks.jobs.neural.generation.sampler import Sampler
 from shardmill.tasks.jobs.neural.generation.sequence import Sequence
+from shardmill.tasks.jobs.neural.models.architectures import DECODERS
 from shardmill.tasks.jobs.neural.models.internals import attention_of
 from shardmill.tasks.jobs.neural.models.memory import if_it_fits, too_large
 from shardmill.tasks.jobs.neural.models.model import Model
 
-#: The architectures whose attention `kv_cache` covers. A test holds each to transformers' result.
-ARCHITECTURES = {
-    "gemma", "gemma3_text", "gpt2", "gpt_neox", "granite", "llama", "mistral", "mixtral", "olmo2",
-    "phi", "phi3", "qwen2", "qwen3", "qwen3_moe", "smollm3", "starcoder2",
-}  # fmt: skip
-
 _MOST_ROWS = {"cpu": 96, "mps": 128, "cuda": 512}
-#: The KV cache's share of the memory that the model leaves.
-_SHARE_OF_MEMORY = {"cpu": 0.15, "mps": 0.3, "cuda": 0.6}
-_NARROW = 512  # Rows up to this width are not worth a new start to make them narrower.
+#: Rows beyond those, which only calls of `run` may take, so that they need not wait for one.
+_SPARE_ROWS = 16
+#: The KV cache's share of the memory that the model leaves, and the most that an idle one keeps.
+_SHARE_OF_MEMORY, _IDLE_BYTES = {"cpu": 0.15, "mps": 0.3, "cuda": 0.6}, 128 << 20
+_NARROW = 512  # Sequences up to this length are not worth telling apart by it.
 _ADMITTED_AT = 8  # Prefill waits until one in this many rows is free, to batch several prompts.
 
 
 def can_run(model: Model) -> bool:
-    return model.config.model_type in ARCHITECTURES and not model.last_near_position
+    return model.config.model_type in DECODERS and not model.last_near_position
 
 
-def generate(model: Model, sequences: list[Sequence], sampler: Sampler) -> None:
-    """Run the longest sequences first.
+def generate(
+    model: Model, sequences: list[Sequence], sampler: Sampler, on_end: Callable[[Sequence], None]
+) -> None:
+    scheduler: Scheduler = model.scheduler or Scheduler(model)
+    model.scheduler, ended, finished = scheduler, list[Sequence](), 0
+    scheduler.add(sequences, ended, is_urgent=is_awaited())
+    own = set(sequences)
+    try:
+        while finished < len(sequences):
+            if not ended:
+                scheduler.step(sampler)
+            while ended:
+                finished += 1
+                on_end(ended.pop(0))
+            under_way = sum(len(s.tokens) / s.max_new_tokens for s in scheduler.running if s in own)
+            checkpoint((finished + under_way) / (len(sequences) + 1))
+            if finished < len(sequences):
+                share_device()
+    finally:
+        scheduler.withdraw(own)
 
-    Rows of the KV cache have one width, so group similar lengths.
-    """
-    if attention_of(model.config) != ATTENTION:
-        model.network.set_attn_implementation(ATTENTION)
 
-    def report() -> None:
-        done = sum(
-            1 if sequence.end else len(sequence.tokens) / sequence.max_new_tokens
-            for sequence in sequences
+class Scheduler:
+    def __init__(self, model: Model) -> None:
+        if attention_of(model.config) != ATTENTION:
+            model.network.set_attn_implementation(ATTENTION)
+        self._model, self._kv_cache = model, KVCache()
+        self._token_bytes = _bytes_per_token(model)
+        # It follows from the device's size and not from what is free, so that batches repeat.
+        left = model.device.memory - model.size
+        self._most_tokens = int(left * _SHARE_OF_MEMORY[model.device.kind] // self._token_bytes)
+        #: By their rows.
+        self.running: list[Sequence] = []
+        self._waiting: list[tuple[tuple[object, ...], Sequence]] = []
+        #: For each sequence, its turn, and the list that it goes into when it has ended.
+        self._places: dict[Sequence, tuple[tuple[object, ...], list[Sequence]]] = {}
+        self._numbers = count()
+        #: Set while memory is short.
+        self._row_limit: int | None = None
+        self._rows_that_failed = 0
+
+    def add(self, sequences: list[Sequence], ended: list[Sequence], *, is_urgent: bool) -> None:
+        """Queue sequences: the longest first, since all rows have one width, and then by prompt."""
+        for sequence in sequences:
+            size = max(sequence.longest, _NARROW).bit_length()
+            order = (
+                (next(self._numbers),)
+                if is_urgent
+                else (-size, sequence.prompt, next(self._numbers))
+            )
+            self._places[sequence] = (not is_urgent, *order), ended
+            heapq.heappush(self._waiting, (self._places[sequence][0], sequence))
+
+    def withdraw(self, sequences: set[Sequence]) -> None:
+        """Drop those of a caller's sequences that have not ended."""
+        if unfinished := sequences & self._places.keys():
+            self._waiting = sorted(each for each in self._waiting if each[1] not in unfinished)
+            for sequence in unfinished:
+                sequence.end = ValueError("Nobody waits for it.")
+            self._retire()
+            for sequence in unfinished:
+                self._places.pop(sequence, None)
+        if not self._places:
+            self._row_limit = None
+            if self._kv_cache.count * self._kv_cache.width * self._token_bytes > _IDLE_BYTES:
+                self._kv_cache = KVCache()
+
+    def step(self, sampler: Sampler) -> None:
+        """Read some waiting prompts, or else write a token for each running sequence."""
+        if if_it_fits(self._step, sampler) is None:
+            self._make_do_with_less()
+
+    def _step(self, sampler: Sampler) -> bool:
+        try:
+            if not self._prefill():
+                self._decode(sampler)
+                self._retire()
+        except BaseException:
+            self._start_over()
+            raise
+        return True
+
+    def _start_over(self) -> None:
+        """Put the running sequences back, since a failed step leaves the cache half written."""
+        self._rows_that_failed, self._kv_cache = len(self.running), KVCache()
+        for sequence in self.running:
+            heapq.heappush(self._waiting, (self._places[sequence][0], sequence))
+        self.running = []
+
+    def _make_do_with_less(self) -> None:
+        if self._rows_that_failed == 1 and self._row_limit == 1:
+            _, sequence = heapq.heappop(self._waiting)
+            sequence.end, self._row_limit = too_large(), None
+            self._places.pop(sequence)[1].append(sequence)
+        else:
+            self._row_limit = max(self._rows_that_failed // 2, 1)
+
+    def _admissible(self) -> int:
+        """Return how many sequences may start now, and size the cache for them."""
+        (is_bulk, *_), sequence = self._waiting[0]
+        width = max(each.longest for each in (sequence, *self.running))
+        most = _MOST_ROWS[self._model.device.kind] + (0 if is_bulk else _SPARE_ROWS)
+        most = min(self._row_limit or most, max(self._most_tokens // width, 1))
+        rows, cache = min(most, len(self.running) + len(self._waiting)), self._kv_cache
+        free = rows - len(self.running)
+        if free < (min(max(most // _ADMITTED_AT, 1), len(self._waiting)) if is_bulk else 1):
+            return 0
+        if rows > cache.count or width > cache.width:
+            if not is_bulk:  # More calls may follow, and each resize copies the cache.
+                rows = min(2 * rows, most)
+            # Waiting sequences of this size may be a little longer.
+            longest = max(each.longest for _, each in heapq.nsmallest(rows, self._waiting))
+            cache.resize(rows, max(width, min(longest, self._most_tokens // rows)))
+        return free
+
+    def _prefill(self) -> bool:
+        """Read prompts, up to their last tokens, but for what the cache holds. Say if any were."""
+        if not self._waiting or not (free := self._admissible()):
+            return False
+        step, cache, kind = Prefill(self._kv_cache), self._kv_cache, self._waiting[0][0][0]
+        while free and self._waiting and len(step.ids) < self._model.device.batch_tokens:
+            (own_kind, *_), sequence = self._waiting[0]
+            if own_kind != kind or sequence.longest > cache.width:
+                break
+            heapq.heappop(self._waiting)
+            sequence.start_over()
+            step.add(len(self.running), sequence.prompt[:-1])
+            self.running.append(sequence)
+            free -= 1
+        if step.ids:
+            ids, positions = self._model.tensor([step.ids]), self._model.tensor([step.positions])
+            self._model.network.base_model(
+                ids, position_ids=positions, use_cache=False, kv_cache=step
+            )
+        else:
+            step.copy_prefixes()
+        return True
+
+    def _decode(self, sampler: Sampler) -> None:
+        model, running = self._model, self.running
+        last = [[(sequence.tokens or sequence.prompt)[-1]] for sequence in running]
+        positions = [len(sequence.prompt) + len(sequence.tokens) - 1 for sequence in running]
+        step = Decode(self._kv_cache, model.tensor(positions), max(positions) + 1)
+        output = model.network(
+            model.tensor(last), position_ids=step.positions[:, None], use_cache=False, kv_cache=step
         )
-        checkpoint(done / (len(sequences) + 1))
+        sampler.advance(running, output.logits[:, 0])
 
-    waiting = sorted(sequences, key=lambda sequence: -sequence.longest)
-    tokens = _tokens_that_fit(model)
-    while waiting := [sequence for sequence in waiting if not sequence.end]:
-        group, count = _next_group(waiting, tokens, _MOST_ROWS[model.device.kind])
-        if if_it_fits(partial(_run_group, model, sampler, count, report), group) is None:
-            if count == 1:
-                group[0].end = too_large()
-            else:
-                tokens = count // 2 * group[0].longest
-
-
-def _next_group(waiting: list[Sequence], tokens: int, most: int) -> tuple[list[Sequence], int]:
-    """Return the longest sequences and their number of rows.
-
-    With one row, a sequence goes alone.
-    """
-    width = waiting[0].longest
-    group = [sequence for sequence in waiting if sequence.longest > width // 4 or width <= _NARROW]
-    count = max(min(tokens // width, most, len(group)), 1)
-    return group[: 1 if count == 1 else None], count
+    def _retire(self) -> None:
+        """Drop the finished sequences, and move those of the last rows into the free ones."""
+        running = self.running
+        for row, sequence in enumerate(running):
+            if isinstance(sequence.end, Exception):  # Its NaNs would spoil the row's next sequence.
+                self._kv_cache.wipe(row)
+            if sequence.end:
+                self._places.pop(sequence)[1].append(sequence)
+        going_on = [row for row, sequence in enumerate(running) if not sequence.end]
+        sources = [row for row in going_on if row >= len(going_on)]
+        targets = [row for row, sequence in enumerate(running[: len(going_on)]) if sequence.end]
+        if sources:
+            length = max(len(running[row].prompt) + len(running[row].tokens) for row in sources)
+            self._kv_cache.move(sources, targets, length)
+        for source, target in zip(sources, targets, strict=True):
+            running[target] = running[source]
+        del running[len(going_on) :]
 
 
-def _run_group(
-    model: Model, sampler: Sampler, count: int, report: Callable[[], None], group: list[Sequence]
-) -> bool:
-    unfinished = (sequence for sequence in group if not sequence.end)
-    waiting = deque(sorted(unfinished, key=lambda sequence: -len(sequence.prompt)))
-    kv_cache = KVCache(count, group[0].longest)
-    running: list[Sequence] = []  # By their rows.
-    while waiting or running:
-        while waiting and count - len(running) >= max(count // _ADMITTED_AT, 1):
-            running += _prefill(model, waiting, kv_cache, len(running))
-            report()
-        _decode(model, sampler, running, kv_cache)
-        _retire(model, running, kv_cache)
-        report()
-    return True
-
-
-def _prefill(
-    model: Model, waiting: deque[Sequence], kv_cache: KVCache, first: int
-) -> list[Sequence]:
-    """Read some prompts, up to their last tokens. Those are left for the next step."""
-    most = min(kv_cache.count - first, model.device.batch_tokens // len(waiting[0].prompt))
-    sequences = [waiting.popleft() for _ in range(min(max(most, 1), len(waiting)))]
-    for sequence in sequences:
-        sequence.start_over()
-    if width := max(len(sequence.prompt) for sequence in sequences) - 1:
-        ids = [(sequence.prompt + [0] * width)[:width] for sequence in sequences]
-        model.network.base_model(
-            model.tensor(ids), use_cache=False, kv_cache=Prefill(kv_cache, first)
-        )
-    return sequences
-
-
-def _decode(model: Model, sampler: Sampler, running: list[Sequence], kv_cache: KVCache) -> None:
-    last = [[(sequence.tokens or sequence.prompt)[-1]] for sequence in running]
-    positions = [len(sequence.prompt) + len(sequence.tokens) - 1 for sequence in running]
-    step = Decode(kv_cache, model.tensor(positions), max(positions) + 1)
-    output = model.network(
-        model.tensor(last), position_ids=step.positions[:, None], use_cache=False, kv_cache=step
-    )
-    sampler.advance(running, output.logits[:, 0])
-
-
-def _retire(model: Model, running: list[Sequence], kv_cache: KVCache) -> None:
-    """Drop the finished sequences, and move those of the last rows into the rows that are free."""
-    for row, sequence in enumerate(running):
-        if isinstance(
-            sequence.end, Exception
-        ):  # Its NaNs would spoil the next sequence's attention.
-            kv_cache.wipe(row)
-    going_on = [row for row, sequence in enumerate(running) if not sequence.end]
-    sources = [row for row in going_on if row >= len(going_on)]
-    targets = [row for row, sequence in enumerate(running[: len(going_on)]) if sequence.end]
-    if sources:
-        length = max(len(running[row].prompt) + len(running[row].tokens) for row in sources)
-        kv_cache.move(model.tensor(sources), model.tensor(targets), length)
-    for source, target in zip(sources, targets, strict=True):
-        running[target] = running[source]
-    del running[len(going_on) :]
-
-
-def _tokens_that_fit(model: Model) -> int:
-    """Return the tokens that the KV cache may hold.
-
-    They follow from the device's size and not from what is free, so that a job's batches repeat.
-    """
-    config, device = model.config, model.device
+def _bytes_per_token(model: Model) -> int:
+    config = model.config
     heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
     numbers = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-    per_token = 2 * config.num_hidden_layers * heads * numbers * model.network.dtype.itemsize
-    left = device.memory - model.network.get_memory_footprint()
-    return int(left * _SHARE_OF_MEMORY[device.kind] // per_token)
+    return int(2 * config.num_hidden_layers * heads * numbers * model.network.dtype.itemsize)

@@ -30,7 +30,13 @@ _PLAIN = {
 }
 
 
-def generate(model: Model, sequences: list[Sequence], sampler: Sampler) -> None:
+def generate(
+    model: Model,
+    sequences: list[Sequence],
+    sampler: Sampler,
+    on_end: abc.Callable[[Sequence], None],
+) -> None:
+
     def work(batch: abc.Sequence[Sequence]) -> abc.Sequence[Sequence]:
         def choose(tokens: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
             checkpoint(0)
@@ -54,6 +60,8 @@ def generate(model: Model, sequences: list[Sequence], sampler: Sampler) -> None:
             logits_processor=LogitsProcessorList([choose]),
             stopping_criteria=StoppingCriteriaList([have_ended]),
         )
+        for sequence in batch:
+            on_end(sequence)
         return batch
 
     def cohort(sequence: Sequence) -> tuple[int, int]:
@@ -68,4 +76,6 @@ def generate(model: Model, sequences: list[Sequence], sampler: Sampler) -> None:
         lengths = [sequence.longest for sequence in group]
         outcomes = in_batches(group, lengths, work, 8 * model.device.batch_tokens)
         for sequence, outcome in zip(group, outcomes, strict=True):
-            sequence.end = outcome if isinstance(outcome, Exception) else sequence.end
+            if isinstance(outcome, Exception):
+                sequence.end = outcome
+                on_end(sequence)

@@ -10,13 +10,14 @@ from typing import Any, TypeVar
 
 from shardmill.broker.specs import (
     TOKEN_COUNTS,
+    Embed,
     Generate,
     GenerateRow,
     Qa,
     RecordSpec,
     Summarize,
     Translate,
-    WithEngine,
+    WithEndpoint,
 )
 from shardmill.tasks.api import (
     ColumnType,
@@ -32,12 +33,12 @@ from shardmill.tasks.api import (
     declared_columns,
     some_of,
 )
-from shardmill.tasks.jobs.neural.llm import qa, summarize, translate
+from shardmill.tasks.jobs.neural.llm import embed, qa, summarize, translate
 from shardmill.tasks.jobs.neural.llm.batch_output import BatchPart
 from shardmill.tasks.jobs.neural.llm.constraints import Constraint, constraint_of
 from shardmill.tasks.jobs.neural.llm.driver import Driver
 from shardmill.tasks.jobs.neural.llm.generate import GenerateTask
-from shardmill.tasks.jobs.neural.llm.requests import Engine, Task
+from shardmill.tasks.jobs.neural.llm.requests import Engine, Steps, Task
 from shardmill.tasks.jobs.neural.llm.schemas import read_schema
 from shardmill.tasks.jobs.neural.translation.languages import name_of
 
@@ -54,13 +55,13 @@ class PromptedJobType(RecordJobType[PromptedSpec]):
 
     checks_rows = False
     mendable: Sequence[str] = (_LIMIT,)
-    absent_settings: Mapping[str, Any] = {"counts_tokens": False}
+    absent_settings: Mapping[str, Any] = {"counts_tokens": False, "runtime": "transformers"}
 
     def prepare(
         self, spec: PromptedSpec, first_records: Sequence[Record], notify: Notify
     ) -> Preparation:
         """Fix the date too, so that a chat template prints the same in all prompts."""
-        assert isinstance(spec, WithEngine)
+        assert isinstance(spec, WithEndpoint)
         named = _models_of_batch_lines(first_records)
         if named and spec.names_model and set(named) != {spec.model}:
             notify(f"--model replaces the model that the Batch lines name: {some_of(named)}.")
@@ -85,6 +86,14 @@ class PromptedJobType(RecordJobType[PromptedSpec]):
             settings["columns"] = columns | settings["columns"]
         return replace(preparation, settings=settings)
 
+    def check_call(self, spec: PromptedSpec, preparation: Preparation) -> None:
+        if isinstance(spec, Generate) and (spec.choices or spec.regex):
+            self.check_constraint(constraint_of(spec, preparation.settings))
+        super().check_call(spec, preparation)
+
+    def check_constraint(self, constraint: Constraint | None) -> None:
+        """Refuse a constraint that the engine cannot follow."""
+
     def part_type(self, spec: PromptedSpec) -> type[Part]:
         is_batch_output = isinstance(spec, Generate) and spec.format == "openai"
         return BatchPart if is_batch_output else super().part_type(spec)
@@ -99,7 +108,7 @@ def with_task(
 
     `check` refuses a constraint that the engine cannot follow.
     """
-    settings: Facts = {"counts_tokens": True}
+    settings: Facts = {"counts_tokens": bool(spec.summed)}
     digests = {}
     if isinstance(spec, Translate):
         for code in (spec.source, spec.target):
@@ -118,15 +127,30 @@ def with_task(
 
 
 def driving(spec: RecordSpec[Any], settings: Facts) -> Driving:
-    task = _task_of(spec, settings)
-    counted = [name for name in TOKEN_COUNTS if settings["counts_tokens"] and name not in spec.keep]
-    return lambda engine, items: Driver(task, engine, counted).outcomes(items)
+    counted = [name for name in spec.summed if settings["counts_tokens"] and name not in spec.keep]
+    usual = _task_of(spec, settings)
+
+    def drive(
+        engine: Engine, items: Iterable[Record | Failure]
+    ) -> Iterator[tuple[Record | Failure, Outcome]]:
+        tasks = {id(spec): (spec, usual)}  # An entry holds its spec, so that its id stays its own.
+
+        def task(record: Record) -> Steps:
+            if id(own := record.own(spec)) not in tasks:
+                tasks[id(own)] = own, _task_of(own, settings)
+            return tasks[id(own)][1](record)
+
+        return Driver(task, engine, counted).outcomes(items)
+
+    return drive
 
 
 def _task_of(spec: RecordSpec[Any], settings: Facts) -> Task:
     match spec:
         case Generate():
             return GenerateTask(spec, settings)
+        case Embed():
+            return partial(embed.embed, spec)
         case Summarize():
             return partial(summarize.summarize, spec)
         case Translate():

@@ -38,6 +38,8 @@ class Request(Struct, kw_only=True, omit_defaults=True):
     #: A text is the user's message, unless it is `raw` or the model has no chat template.
     prompt: str | list[Message]
     raw: bool = False
+    #: Whether the text's vector is wanted, and no completion.
+    embeds: bool = False
     template_variables: Mapping[str, Any] = {}
     #: Keep a reasoning model from thinking, where the engine has a way to.
     answers_at_once: bool = False
@@ -45,7 +47,7 @@ class Request(Struct, kw_only=True, omit_defaults=True):
     tool_choice: str | dict[str, Any] | None = None
     constraint: Constraint | None = None
     max_new_tokens: int
-    #: Whether a retry with a higher limit may reuse its completion, since one that is cut off fails.
+    #: Whether a retry with a higher limit may reuse its completion, since a cut-off one fails.
     limit_may_rise: bool = False
     stop: tuple[str, ...] = ()
     sampling: Sampling = Sampling()
@@ -67,6 +69,8 @@ class Choice(Struct, omit_defaults=True):
     reasoning: str | None = None
     tool_calls: list[dict[str, Any]] | None = None
     logprobs: list[dict[str, Any]] | None = None
+    #: As float32.
+    embedding: bytes = b""
 
 
 class Completion(Struct):

@@ -21,10 +21,12 @@ def in_batches(
     tokens: int,
     *,
     may_pad: bool = True,
+    may_mix: bool = False,
 ) -> list[Result | Exception]:
     """Run work on batches of items, and return the results in the items' order.
 
-    A batch has at most `tokens`, or else one item.
+    A batch has at most `tokens`, or else one item. Its items have one length unless it `may_pad`,
+    and differ by at most half unless it `may_mix` them all.
 
     The longest go first, so a lack of memory shows at once.
     """
@@ -34,7 +36,7 @@ def in_batches(
     while (at := len(results)) < len(order):
         checkpoint(done / total)
         longest = lengths[order[at]]
-        shortest = longest // 2 if may_pad else longest
+        shortest = 0 if may_mix else longest // 2 if may_pad else longest
         batch = order[at : at + max(tokens // max(longest, 1), 1)]
         batch = [place for place in batch if lengths[place] >= shortest]
         outcomes = if_it_fits(work, [items[place] for place in batch])

@@ -1,11 +1,11 @@
 """A loaded transformer, and the two ways to run it on batches: to score, and to decode."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import cached_property, partial
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from itertools import chain
 from typing import Any
 
-import llguidance.hf
+import llguidance
 import numpy as np
 import torch
 import transformers
@@ -13,24 +13,13 @@ from numpy.typing import NDArray
 
 from shardmill.tasks.api import (
     Device,
-    JobFailed,
-    UsageError,
     checkpoint,
-    current_device,
-    gist_of,
-    raise_if_passing,
 )
+from shardmill.tasks.jobs.neural.models.architectures import WITH_PLAIN_LINEARS
 from shardmill.tasks.jobs.neural.models.batches import in_batches
-from shardmill.tasks.jobs.neural.models.heads import Head
-from shardmill.tasks.jobs.neural.models.internals import forget_attention
-from shardmill.tasks.jobs.neural.models.memory import (
-    if_it_fits,
-    is_out_of_memory,
-    loaded_models,
-    tenancy,
-)
+from shardmill.tasks.jobs.neural.models.linear import replace_linears
+from shardmill.tasks.jobs.neural.models.packed_encoder import pack_encoder
 from shardmill.tasks.jobs.neural.models.resolve import ModelFiles
-from shardmill.tasks.jobs.neural.models.speedups import speed_up_small_batches
 from shardmill.tasks.jobs.neural.text.reader import Input, Reader
 
 _NO_LIMIT = 10**8  # A tokenizer without a limit gives a huge one.
@@ -45,11 +34,29 @@ transformers.logging.disable_progress_bar()
 class Model:
     def __init__(self, network: Any, files: ModelFiles, device: Device) -> None:
         self.network, self.config, self.files, self.device = network, network.config, files, device
+        self.generation_config: Any = getattr(network, "generation_config", None)
+        #: The weights' bytes.
+        self.size: int = network.get_memory_footprint()
+        self.is_packed = False
+        #: Its `generation.scheduler.Scheduler`, once it has generated.
+        self.scheduler: Any = None
+
+    def speed_up(self, precision: str) -> None:
+        """On a CPU, put faster layers in the place of transformers' own, where there are any."""
+        if self.device.kind == "cpu" and self.config.model_type in WITH_PLAIN_LINEARS:
+            self.is_packed = pack_encoder(self.network, precision)
+            if not self.is_packed:
+                replace_linears(self.network, precision)
 
     @cached_property
     def reader(self) -> Reader:
         folder = self.files.tokenizer_folder
         return Reader(transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False))
+
+    @cached_property
+    def plain_reader(self) -> Reader:
+        """A reader that gives the tokenizer's own tokens, also where those lose a word."""
+        return Reader(self.reader.tokenizer, is_plain=True)
 
     @cached_property
     def positions(self) -> int | None:
@@ -62,7 +69,7 @@ class Model:
             "max_seq_len",
         ):
             if (count := getattr(config, name, None) or 0) > 0:
-                embeddings = getattr(self.network.base_model, "embeddings", None)
+                embeddings = getattr(getattr(self.network, "base_model", None), "embeddings", None)
                 last_unused = getattr(embeddings, "padding_idx", None)  # As in RoBERTa.
                 return count if last_unused is None else count - last_unused - 1
         return None
@@ -83,15 +90,41 @@ class Model:
         limits = (self.positions, self.reader.tokenizer.model_max_length)
         return min((n for n in limits if n and n < _NO_LIMIT), default=_USUAL_LIMIT)
 
+    @cached_property
+    def room(self) -> int:
+        """The tokens of one text that fit into a window."""
+        return self.reader.room(self.window)
+
     def scores(self, inputs: Sequence[Input]) -> list[NDArray[np.float32] | Exception]:
         """Return each input's logits. Those for its tokens may be followed by those of padding."""
 
-        def work(batch: Sequence[Input]) -> list[NDArray[np.float32] | Exception]:
-            output = self.network(**self.padded(batch))
+        def logits_in(batch: Sequence[Input], output: Any) -> NDArray[np.float32]:
             if "logits" not in output:
                 output["logits"] = torch.stack([output.start_logits, output.end_logits], -1)
-            logits = output["logits"].float().cpu().numpy()
-            return [each if np.isfinite(each).all() else overflow() for each in logits]
+            logits: NDArray[np.float32] = output["logits"].float().cpu().numpy()
+            return logits
+
+        return self._run(inputs, logits_in)
+
+    def states(
+        self,
+        inputs: Sequence[Input],
+        reduce: Callable[[Sequence[Input], torch.Tensor], NDArray[np.float32]],
+    ) -> list[NDArray[np.float32] | Exception]:
+        """Return what `reduce` makes of the inputs' last hidden states, a batch at a time."""
+        return self._run(inputs, lambda batch, output: reduce(batch, output.last_hidden_state))
+
+    def _run(
+        self, inputs: Sequence[Input], read: Callable[[Sequence[Input], Any], NDArray[np.float32]]
+    ) -> list[NDArray[np.float32] | Exception]:
+        def work(batch: Sequence[Input]) -> list[NDArray[np.float32] | Exception]:
+            tensors: dict[str, Any] = self.padded(batch)
+            if self.is_packed:
+                tensors |= {"attention_mask": None, "lengths": [len(each.ids) for each in batch]}
+            results = read(batch, self.network(**tensors))
+            if np.isfinite(results).all():
+                return list(results)
+            return [each if np.isfinite(each).all() else overflow() for each in results]
 
         lengths = [len(each.ids) for each in inputs]
         may_pad = self.config.model_type not in _NEVER_PADDED
@@ -123,30 +156,37 @@ class Model:
     @cached_property
     def ends(self) -> set[int]:
         """The tokens with which the model ends a text."""
-        named = self.network.generation_config.eos_token_id, self.reader.tokenizer.eos_token_id
+        named = self.generation_config.eos_token_id, self.reader.tokenizer.eos_token_id
         return {int(token) for each in named if each is not None for token in np.ravel(each)}
 
     def padded(self, batch: Sequence[Input], *, on_left: bool = False) -> dict[str, torch.Tensor]:
-        width = max(len(each.ids) for each in batch)
+        lengths = np.array([len(each.ids) for each in batch])[:, None]
+        places = np.arange(lengths.max())
+        is_token = (places[::-1] if on_left else places) < lengths
 
-        def rows(values: list[list[int]], padding: int) -> torch.Tensor:
-            gaps = [(row, [padding] * (width - len(row))) for row in values]
-            return self.tensor([gap + row if on_left else row + gap for row, gap in gaps])
+        def rows(values: Iterable[list[int]], padding: int) -> torch.Tensor:
+            matrix = np.full(is_token.shape, padding)
+            matrix[is_token] = np.fromiter(chain.from_iterable(values), np.int64, lengths.sum())
+            return torch.from_numpy(matrix).to(self.device.kind)
 
         tensors = {
-            "input_ids": rows([each.ids for each in batch], self.padding),
-            "attention_mask": rows([[1] * len(each.ids) for each in batch], 0),
+            "input_ids": rows((each.ids for each in batch), self.padding),
+            "attention_mask": torch.from_numpy(is_token).to(self.device.kind, torch.int64),
         }
         if any(each.types for each in batch):
-            tensors["token_type_ids"] = rows([each.types for each in batch], 0)
+            tensors["token_type_ids"] = rows(
+                (each.types or [0] * len(each.ids) for each in batch), 0
+            )
         return tensors
 
     @cached_property
     def vocabulary(self) -> llguidance.LLTokenizer:
         """The bytes of each token, as a constraint needs them. It takes up to a second to make."""
+        from llguidance.hf import from_tokenizer
+
         tokenizer = self.reader.tokenizer
         size = max(self.config.get_text_config().vocab_size, len(tokenizer))
-        return llguidance.hf.from_tokenizer(tokenizer, size, sorted(self.ends) or None)
+        return from_tokenizer(tokenizer, size, sorted(self.ends) or None)
 
     @cached_property
     def padding(self) -> int:
@@ -162,66 +202,3 @@ class Model:
 
 def overflow() -> ValueError:
     return ValueError("The model's numbers overflowed. Give --precision float32.")
-
-
-@contextmanager
-def using_model(
-    files: ModelFiles, digest: str, head: Head, precision: str, size: int
-) -> Iterator[Model]:
-    key = digest, files.name, head, precision
-    with (
-        tenancy().using(),
-        loaded_models().using(key, size, lambda: _load(files, head, precision)) as model,
-        torch.inference_mode(),
-    ):
-        torch.set_num_threads(model.device.threads)
-        yield model
-
-
-def _load(files: ModelFiles, head: Head, precision: str) -> Model:
-    torch.backends.cuda.enable_cudnn_sdp(False)  # It plans anew for each length.
-    if model := if_it_fits(partial(_read, head, precision), files):
-        return model
-    raise JobFailed(
-        f"{files.name} does not fit into the memory that is free on {current_device().name}. "
-        "Choose a smaller model or --precision, or stop what else runs there."
-    )
-
-
-def _read(head: Head, precision: str, files: ModelFiles) -> Model:
-    device = current_device()
-    try:
-        config = transformers.AutoConfig.from_pretrained(files.folder, trust_remote_code=False)
-        forget_attention(config)
-        network, report = getattr(transformers, head.auto_class).from_pretrained(
-            files.folder,
-            config=config,
-            dtype=getattr(torch, precision),
-            use_safetensors=True,
-            trust_remote_code=False,
-            output_loading_info=True,
-        )
-        if files.adapter:
-            network = _with_adapter(network, files)
-        model = Model(network.to(device.kind).eval(), files, device)
-        model.reader.check()
-        speed_up_small_batches(network)
-    except Exception as error:  # transformers raises all kinds.
-        if is_out_of_memory(error):
-            raise MemoryError from error
-        raise_if_passing(error)
-        cause = gist_of(error)
-        raise UsageError(f"{files.name} does not load as {head.description} ({cause}).") from error
-    if missing := sorted(report["missing_keys"]):  # transformers would fill them at random.
-        raise UsageError(
-            f"{files.name} was not trained as {head.description}: it lacks {missing[0]}."
-        )
-    return model
-
-
-def _with_adapter(network: Any, files: ModelFiles) -> Any:
-    """Merge a LoRA adapter into the weights, where it costs no time."""
-    from peft import PeftModel  # It is slow to import.
-
-    assert files.adapter
-    return PeftModel.from_pretrained(network, files.adapter, torch_device="cpu").merge_and_unload()

@@ -10,13 +10,21 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
-from shardmill.tasks.api import Notify, UsageError, confine_folder, digest_of, hub, raise_if_passing
+from shardmill.tasks.api import (
+    Notify,
+    UsageError,
+    confine,
+    confine_folder,
+    digest_of,
+    hub,
+    raise_if_passing,
+)
 
 _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.spm", "*.jinja"]
 _WEIGHTS = ["model.safetensors", "model-*.safetensors", "model.safetensors-*"]
 _INDEX = "model.safetensors.index.json"
 _ADAPTER_CONFIG, _ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
-_BYTES_OF = {"float32": 4, "bfloat16": 2, "float16": 2}
+_BYTES_OF = {"float32": 4, "bfloat16": 2, "float16": 2, "int8": 1}
 
 
 @dataclass(frozen=True)
@@ -54,6 +62,13 @@ class ModelFiles:
     def read(self, name: str) -> dict[str, Any]:
         """Return one of the model's JSON files, or an empty dict if it lacks that file."""
         return _read(self.folder / name)
+
+    def read_bytes(self, name: str) -> bytes | None:
+        """Return any of the model's files, also from a subfolder, or None if it lacks that."""
+        if self.revision:
+            return hub.read_if_there(self.name, self.revision, name)
+        confine(str(file := self.folder / name))
+        return file.read_bytes() if file.is_file() else None
 
     @property
     def digest(self) -> str:

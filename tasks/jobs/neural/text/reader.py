@@ -5,21 +5,27 @@ import unicodedata
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 from tokenizers.models import WordPiece
+from tokenizers.normalizers import BertNormalizer
+from tokenizers.pre_tokenizers import BertPreTokenizer
 
 from shardmill.tasks.jobs.neural.text.truecasing import Truecaser
+from shardmill.tasks.jobs.neural.text.word_cache import Columns, WordCache
 from shardmill.tasks.jobs.neural.text.wordpiece import EMOJI_BASE, Respeller, split_words_at_symbols
 
 #: A tokenizer takes some hundred bytes for a token, so a long text goes through it in pieces.
 _PIECE = re.compile(r".{1,50000}(?:\Z|(?<=\S)(?= \S))|.{1,50000}", re.DOTALL)
 #: Thai to Myanmar, Khmer, Japanese and Chinese have no spaces, so any token may start a word.
 _UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
+#: A longer text goes through the tokenizer, which takes less memory.
+_LONGEST_CACHED = 4 << 20
+_SPACE_AS_EMOJI = re.compile(" [\ufe0f\u20e3]")
 
 UNKNOWN = "\ufffd"
 
@@ -34,34 +40,40 @@ class Input(NamedTuple):
     start: int = 0
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Tokens:
     text: str
-    ids: NDArray[np.int32]
-    starts: NDArray[np.int32]
-    ends: NDArray[np.int32]
-    #: The tokenizer's own idea of words, which may include the signs after one.
-    words: NDArray[np.int32]
+    columns: Columns
 
     def __len__(self) -> int:
-        return len(self.ids)
+        return int(self.columns.shape[1])
 
-    def within(self, window: range) -> list[int]:
-        ids: list[int] = self.ids[window.start : window.stop].tolist()
-        return ids
+    @property
+    def ids(self) -> NDArray[np.int32]:
+        return self.columns[0, :]
 
-    @cached_property
+    @property
+    def starts(self) -> NDArray[np.int32]:
+        return self.columns[1, :]
+
+    @property
+    def ends(self) -> NDArray[np.int32]:
+        return self.columns[2, :]
+
+    @property
     def word_starts(self) -> NDArray[np.bool_]:
         """For each token, whether it starts a word. One more True stands for the text's end."""
         starts = np.ones(len(self) + 1, np.bool_)
-        is_apart = self.starts[1:] >= self.ends[:-1]  # Several tokens may share a character.
-        starts[1:-1] = is_apart & (self.words[1:] != self.words[:-1])
-        touching = np.flatnonzero(starts[1:-1] & (self.starts[1:] == self.ends[:-1])) + 1
-        for token in np.flatnonzero(is_apart & ~starts[1:-1]) + 1:
-            starts[token] = _parts_words(self.text, int(self.starts[token]))
-        for token in touching:  # A letter that the tokenizer lacks still belongs to its word.
-            starts[token] = not _is_between_cased_letters(self.text, int(self.starts[token]))
+        starts[1:-1] = self.columns[3, 1:]
         return starts
+
+    def within(self, window: range) -> list[int]:
+        ids: list[int] = self.columns[0, window.start : window.stop].tolist()
+        return ids
+
+    def after(self, count: int) -> "Tokens":
+        """Return these tokens without the first `count`."""
+        return Tokens(self.text, self.columns[:, count:]) if count else self
 
     def span(self, first: int, last: int) -> tuple[int, int]:
         """Return where these tokens start and end, with accents and without outer spaces."""
@@ -74,8 +86,9 @@ class Tokens:
 
 
 class Reader:
-    def __init__(self, tokenizer: Any) -> None:
-        self.tokenizer = tokenizer
+    def __init__(self, tokenizer: Any, *, is_plain: bool = False) -> None:
+        """Unless it `is_plain`, WordPiece is kept from losing words: see `wordpiece.py`."""
+        self.tokenizer, self._is_plain = tokenizer, is_plain
 
     def check(self) -> None:
         """Refuse the empty tokenizer that transformers makes when its files are missing."""
@@ -84,8 +97,24 @@ class Reader:
 
     def tokens(self, text: str) -> Tokens:
         """Tokenize a text. A special token that it spells, such as [SEP], stays text."""
-        columns = [np.zeros((4, 0), np.int32), *self._columns(text)]
-        return Tokens(text, *np.concatenate(columns, axis=1))
+        columns = np.concatenate([np.zeros((4, 0), np.int32), *self._columns(text)], axis=1)
+        columns[3] = _word_starts(text, *columns[1:])
+        return Tokens(text, columns)
+
+    def tokens_of(self, texts: Sequence[str]) -> list[Tokens]:
+        """Tokenize many texts, each as `tokens` would."""
+        if not (texts and self._word_cache):
+            return list(map(self.tokens, texts))
+        is_usual = [
+            len(text) <= _LONGEST_CACHED and not _SPACE_AS_EMOJI.search(text) for text in texts
+        ]
+        columns, bounds = self._word_cache.columns_of(
+            [text if usual else "" for text, usual in zip(texts, is_usual, strict=True)]
+        )
+        return [
+            Tokens(text, columns[:, start:stop]) if usual else self.tokens(text)
+            for text, usual, (start, stop) in zip(texts, is_usual, pairwise(bounds), strict=True)
+        ]
 
     def text_of(self, ids: Sequence[int], keeping: Container[int] = ()) -> str:
         """Decode ids without special tokens. What the model cannot spell becomes `UNKNOWN`."""
@@ -118,6 +147,8 @@ class Reader:
 
     def wrap(self, *texts: list[int]) -> Input:
         """Return one text or a pair, with the special tokens that the model expects around them."""
+        if len(texts) == 1 and (around := self._around_one):
+            return Input(around[0] + texts[0] + around[1], [], len(around[0]))
         ids: list[int] = []
         types: list[int] = []
         remaining, start = iter(texts), 0
@@ -138,6 +169,15 @@ class Reader:
     @cached_property
     def _single(self) -> list[tuple[int | None, int]]:
         return self._layout("a")
+
+    @cached_property
+    def _around_one(self) -> tuple[list[int], list[int]] | None:
+        """The special tokens before and after one text, unless they have types."""
+        tokens = [token for token, _ in self._single]
+        if any(kind for _, kind in self._single) or None not in tokens:
+            return None
+        special, place = [token for token in tokens if token is not None], tokens.index(None)
+        return special[:place], special[place:]
 
     @cached_property
     def _pair(self) -> list[tuple[int | None, int]]:
@@ -182,13 +222,51 @@ class Reader:
         plain.no_truncation()
         plain.no_padding()
         plain.encode_special_tokens = True
-        if isinstance(plain.model, WordPiece):
+        if isinstance(plain.model, WordPiece) and not self._is_plain:
             split_words_at_symbols(plain)
         return plain
 
     @cached_property
     def _respeller(self) -> Respeller | None:
-        return Respeller(self._plain) if isinstance(self._plain.model, WordPiece) else None
+        mends = isinstance(self._plain.model, WordPiece) and not self._is_plain
+        return Respeller(self._plain) if mends else None
+
+    @cached_property
+    def _word_cache(self) -> WordCache | None:
+        """BERT's tokenizer splits at spaces first, so it gives a word the same tokens anywhere."""
+        backend = self.tokenizer.backend_tokenizer if self.tokenizer.is_fast else None
+        is_like_bert = (
+            backend
+            and isinstance(backend.pre_tokenizer, BertPreTokenizer)
+            and isinstance(backend.normalizer, BertNormalizer)
+        )
+        if not is_like_bert or any(" " in token for token in self.tokenizer.get_added_vocab()):
+            return None
+        return WordCache(self._tokenize_words)
+
+    def _tokenize_words(self, words: list[str]) -> tuple[Columns, NDArray[np.intp]]:
+        columns = self.tokens(" ".join(words)).columns
+        sizes = np.array([len(word) + 1 for word in words])
+        owners = np.searchsorted(sizes.cumsum(), columns[1], "right")
+        columns[1:3] -= (sizes.cumsum() - sizes)[owners]
+        return columns, np.bincount(owners, minlength=len(words))
+
+
+def _word_starts(
+    text: str, starts: NDArray[np.int32], ends: NDArray[np.int32], words: NDArray[np.int32]
+) -> NDArray[np.bool_]:
+    """Tell which tokens start a word. The tokenizer's own `words` may hold the signs after one."""
+    is_start = np.ones(len(starts), np.bool_)
+    is_apart = starts[1:] >= ends[:-1]  # Several tokens may share a character.
+    is_start[1:] = is_apart & (words[1:] != words[:-1])
+    touching = np.flatnonzero(is_start[1:] & (starts[1:] == ends[:-1])) + 1
+    inside = np.flatnonzero(is_apart & ~is_start[1:]) + 1
+    is_start[inside] = [_parts_words(text, at) for at in starts[inside].tolist()]
+    # A letter that the tokenizer lacks still belongs to its word.
+    is_start[touching] = [
+        not _is_between_cased_letters(text, at) for at in starts[touching].tolist()
+    ]
+    return is_start
 
 
 def _parts_words(text: str, at: int) -> bool:
