@@ -32,6 +32,9 @@ def _response(value: Any) -> bytes:
 
 
 class Slots:
+    #: When the first request came.
+    _first: float
+
     def __init__(self, count: int, shortest: float, longest: float) -> None:
         self._count, self._seconds, self._reply = count, (shortest, longest), _response(_COMPLETION)
         self._busy, self._waiting = 0, deque[Connection]()

@@ -1,7 +1,7 @@
 """How many tokens a second one process can feed to a model that takes no time.
 
 That is from JSON lines to JSON lines, in batches of a GPU's size. The stand-in for ner finds an
-entity in about one token of 16. GOLD is as for neural_quality.py, and SPEECHES a folder of JSONL files.
+entity in about one token of 16. GOLD is as for neural_quality.py, and SPEECHES as for annotate.py.
 """
 
 import json

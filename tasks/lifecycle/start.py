@@ -69,7 +69,7 @@ def _start(
     check_same(proposal.plan, compared, folder, goes_on=is_retry or isinstance(earlier, Plan))
     for name in proposal.plan.defaults:
         if (own := earlier.digests[name]) != proposal.plan.digests[name]:
-            notify(f"The job in this folder keeps its own {name}, {own}.")
+            notify(f"But the job in this folder keeps its own {name}, {own}.")
     if is_retry:
         proposal = proposal.tried()
         retry = plan_retry(earlier, proposal.plan, folder)

@@ -65,7 +65,10 @@ def _tally(row: Row, findings: Findings) -> None:
         findings.count("Top terms", row["term"], row["count"])
         if row.get("label"):
             findings.count("Entity labels", row["label"], row["count"])
-    if "label" in row and "id" in row:
+    if row.get("labels") is not None:
+        for label in row["labels"] or ["none"]:
+            findings.count("Labels", label)
+    elif "label" in row and "id" in row:
         findings.count("Labels", row["label"] or "blank text")
     if "finish_reason" in row:
         findings.count("Finish reasons", row["finish_reason"])

@@ -14,7 +14,11 @@ KEY = "sk-test-0123456789abcdef"
 
 
 def prompt_of(body):
-    return body["messages"][-1]["content"] if "messages" in body else body["prompt"]
+    return (
+        body["messages"][-1]["content"]
+        if "messages" in body
+        else body.get("prompt", body.get("input"))
+    )
 
 
 def completion(text, finish_reason="stop", *, usage=(10, 5), logprobs=None, **message):
@@ -72,6 +76,7 @@ class ScriptedServer:
         app.router.add_get("/v1/models", self._list)
         app.router.add_post("/v1/chat/completions", self._complete)
         app.router.add_post("/v1/completions", self._complete)
+        app.router.add_post("/v1/embeddings", self._complete)
         self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.01)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", self._port, backlog=2048).start()

@@ -104,3 +104,32 @@ def test_a_sequence_that_overflows_spoils_no_other(device, monkeypatch):
     spoilt, *others = written(network, device, prompts)
     assert "overflowed" in str(spoilt)
     assert others == written(network, device, prompts[1:])
+
+
+def test_a_shared_start_is_read_once(device):
+    network, read = tiny("llama"), []
+    network.get_input_embeddings().register_forward_pre_hook(
+        lambda _, given: read.append(given[0].numel())
+    )
+    prompts = [[*range(3, 33), own, 40] for own in range(50, 58)]
+    together = written(network, device, prompts)
+    assert read[0] == 30 + len(prompts)
+    assert together == [written(network, device, [prompt])[0] for prompt in prompts]
+
+
+def test_a_call_that_comes_while_memory_is_short_is_not_blamed(device):
+    def limit(module, given):
+        if given[0].numel() > 10:
+            raise MemoryError
+
+    network, ended = tiny("llama"), []
+    network.get_input_embeddings().register_forward_pre_hook(limit)
+    large, call = Sequence([3] * 20, 2), Sequence([4, 5], 2)
+    own = scheduler.Scheduler(Model(network, None, device))
+    with torch.inference_mode():
+        own.add([large], ended, is_awaited=False)
+        own.step(Sampler(set()))
+        own.add([call], ended, is_awaited=True)
+        while len(ended) < 2:
+            own.step(Sampler(set()))
+    assert (call.end, "even alone" in str(large.end)) == ("length", True)

@@ -61,6 +61,8 @@ class KVCache:
 
     def move(self, sources: list[int], targets: list[int], length: int) -> None:
         self._prompts[targets] = self._prompts[sources]
+        if not self.layers:
+            return
         device = self.layers[0][0].device
         origins, places = (torch.tensor(rows, device=device) for rows in (sources, targets))
         for pair in self.layers.values():
@@ -93,7 +95,7 @@ class Prefill:
         self._kv_cache, self._prompts = kv_cache, list[_Prompt]()
 
     def add(self, row: int, tokens: list[int]) -> None:
-        """Add a prompt. It may copy from an earlier one of this pass: a layer takes them in order."""
+        """Add a prompt. It may copy from an earlier one of this pass, since they go in order."""
         source, shared = self._kv_cache.assign(row, tokens)
         self._prompts.append(_Prompt(row, source, shared, len(tokens)))
         self.ids += tokens[shared:]

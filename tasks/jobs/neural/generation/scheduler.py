@@ -35,7 +35,7 @@ def generate(
 ) -> None:
     scheduler: Scheduler = model.scheduler or Scheduler(model)
     model.scheduler, ended, finished = scheduler, list[Sequence](), 0
-    scheduler.add(sequences, ended, is_urgent=is_awaited())
+    scheduler.add(sequences, ended, is_awaited=is_awaited())
     own = set(sequences)
     try:
         while finished < len(sequences):
@@ -67,12 +67,16 @@ class Scheduler:
         #: For each sequence, its turn, and the list that it goes into when it has ended.
         self._places: dict[Sequence, tuple[tuple[object, ...], list[Sequence]]] = {}
         self._numbers = count()
-        #: Set while memory is short.
+        #: The sequences of the last step that failed. The limit holds until they have ended.
         self._row_limit: int | None = None
-        self._rows_that_failed = 0
+        self._failed: list[Sequence] = []
 
-    def add(self, sequences: list[Sequence], ended: list[Sequence], *, is_urgent: bool) -> None:
-        """Queue sequences: the longest first, since all rows have one width, and then by prompt."""
+    def add(self, sequences: list[Sequence], ended: list[Sequence], *, is_awaited: bool) -> None:
+        """Queue sequences: those of a short call, then of a long call, and then of a unit.
+
+        The many go the longest first, since all rows have one width, and then by their prompts.
+        """
+        is_urgent = is_awaited and len(sequences) <= _SPARE_ROWS
         for sequence in sequences:
             size = max(sequence.longest, _NARROW).bit_length()
             order = (
@@ -80,7 +84,7 @@ class Scheduler:
                 if is_urgent
                 else (-size, sequence.prompt, next(self._numbers))
             )
-            self._places[sequence] = (not is_urgent, *order), ended
+            self._places[sequence] = (not is_urgent, not is_awaited, *order), ended
             heapq.heappush(self._waiting, (self._places[sequence][0], sequence))
 
     def withdraw(self, sequences: set[Sequence]) -> None:
@@ -99,6 +103,8 @@ class Scheduler:
 
     def step(self, sampler: Sampler) -> None:
         """Read some waiting prompts, or else write a token for each running sequence."""
+        if self._failed and self._places.keys().isdisjoint(self._failed):
+            self._failed, self._row_limit = [], None
         if if_it_fits(self._step, sampler) is None:
             self._make_do_with_less()
 
@@ -114,18 +120,19 @@ class Scheduler:
 
     def _start_over(self) -> None:
         """Put the running sequences back, since a failed step leaves the cache half written."""
-        self._rows_that_failed, self._kv_cache = len(self.running), KVCache()
+        self._failed, self._kv_cache = self.running, KVCache()
         for sequence in self.running:
             heapq.heappush(self._waiting, (self._places[sequence][0], sequence))
         self.running = []
 
     def _make_do_with_less(self) -> None:
-        if self._rows_that_failed == 1 and self._row_limit == 1:
-            _, sequence = heapq.heappop(self._waiting)
-            sequence.end, self._row_limit = too_large(), None
+        if len(self._failed) == 1 and self._row_limit == 1:
+            [sequence] = self._failed
+            sequence.end = too_large()
+            self._waiting = sorted(each for each in self._waiting if each[1] is not sequence)
             self._places.pop(sequence)[1].append(sequence)
         else:
-            self._row_limit = max(self._rows_that_failed // 2, 1)
+            self._row_limit = max(len(self._failed) // 2, 1)
 
     def _admissible(self) -> int:
         """Return how many sequences may start now, and size the cache for them."""

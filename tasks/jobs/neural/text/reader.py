@@ -25,7 +25,8 @@ _PIECE = re.compile(r".{1,50000}(?:\Z|(?<=\S)(?= \S))|.{1,50000}", re.DOTALL)
 _UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
 #: A longer text goes through the tokenizer, which takes less memory.
 _LONGEST_CACHED = 4 << 20
-_SPACE_AS_EMOJI = re.compile(" [\ufe0f\u20e3]")
+#: A word that starts with one of these would turn the space before it into an emoji.
+_SPACE_AS_EMOJI = re.compile("[\ufe0f\u20e3](?<![^ ].)")
 
 UNKNOWN = "\ufffd"
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 #: A row each for the tokens' ids, starts and ends, and for whether they start a word.
 Columns = NDArray[np.int32]
 
-_MOST_TOKENS = 1 << 20  # A cache that has passed this starts anew.
+_MOST_CHARACTERS = 4 << 20  # Of its words. A cache that has passed this starts anew.
 
 
 class WordCache:
@@ -43,7 +43,7 @@ class WordCache:
         return columns, bounds.tolist()
 
     def _numbers_of(self, words: list[str]) -> NDArray[np.intp]:
-        if self._table.shape[1] + len(self._numbers) > _MOST_TOKENS:
+        if self._lengths.sum() > _MOST_CHARACTERS:
             self._clear()
         if new := list(set(words).difference(self._numbers)):
             columns, counts = self._tokenize(new)
