@@ -4,7 +4,6 @@ import gc
 import os
 import signal
 import socket
-import sys
 import warnings
 from typing import Any
 
@@ -77,8 +76,7 @@ def run_pool(pool: Pool, address: Address, supervisor: int) -> None:
 
     signals.worker_ready.connect(on_ready, weak=False)
     celery: Any = create_app(address, loader=f"{__name__}:SlotLoader")
-    # CUDA and Metal do not survive a fork, and on macOS neither does torch.
-    if pool.is_on_device and pool.device and (pool.device.kind, sys.platform) != ("cpu", "linux"):
+    if pool.is_on_device:  # CUDA and Metal do not survive a fork.
         celery.conf.worker_pool_start_method = "spawn"
     if pool.is_on_device or pool.calls_servers:
         preload = [request.model_dump_json() for request in pool.preload]
