@@ -19,6 +19,7 @@ from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
 ATTENTION = "shardmill_kv_cache"
+_LENGTH_STEP = 16
 
 
 class KVCache:
@@ -142,12 +143,14 @@ class Decode:
 
     kv_cache: KVCache
     positions: Tensor
-    #: One more than the largest of the positions.
+    #: More than the largest of the positions.
     length: int
     _masks: dict[int | None, Tensor] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._rows = torch.arange(len(self.positions), device=self.positions.device)
+        # In steps, since a CPU's products are compiled anew for each length.
+        self.length = min(self.length + -self.length % _LENGTH_STEP, self.kv_cache.width)
 
     def attend(self, layer: int, q: Tensor, k: Tensor, v: Tensor, scale: Any, reach: Any) -> Tensor:
         count, heads = k.shape[:2]
