@@ -12,7 +12,10 @@ from shardmill.broker.specs.transformer import WithTransformer
 
 Beams = Annotated[
     Annotated[int, Field(gt=0, le=32)] | None,
-    Field(description="Candidates to keep while writing. By default as the model says."),
+    Field(
+        description="Candidates to keep while writing. By default as the model says, "
+        "but 2 for a T5 that translates in int8."
+    ),
 ]
 Language = Annotated[
     str,

@@ -17,6 +17,8 @@ from shardmill.tasks.jobs.neural.translation.translator import Translator
 if TYPE_CHECKING:
     from shardmill.tasks.jobs.neural.models.model import Model
 
+#: With the checks, these cost T5 under half a point of chrF, and take half the time of its 4.
+_QUICK_BEAMS = 2
 #: T5 lacks two letters of German. Few words start with them, and what follows tells which it is.
 _LETTERS = {"de": {"Ä": "nd|ng|h|r[agmz]|u|lt|g|th|q|m|p|sth", "Ö": "l(?!t)|ff|k|st[el]|rt|d"}}
 
@@ -40,7 +42,9 @@ class TranslateJob(InstructableJobType[Translate]):
         task = task_for(model.files, spec.source, spec.target)
         assert task is not None
         source, target = language_of(spec.source), language_of(spec.target)
-        seq2seq = Seq2Seq(model, task, spec.beams, _LETTERS.get(target, {}))
+        is_quick = model.precision == "int8" and model.config.model_type == "t5"
+        beams = spec.beams or (_QUICK_BEAMS if is_quick else None)
+        seq2seq = Seq2Seq(model, task, beams, _LETTERS.get(target, {}))
         passages = [(record.text, list(passages_of(record.text, source))) for record in records]
         translations = Translator(model, seq2seq, source).translate(
             sentence_at(text, span) for text, spans in passages for span in spans

@@ -55,6 +55,7 @@ class ConvertedModel(Model):
         self, folder: Path, config: Any, files: ModelFiles, device: Device, precision: str
     ) -> None:
         self.config, self.files, self.device = config, files, device
+        self.precision = precision
         self.generation_config = transformers.GenerationConfig.from_model_config(config)
         with suppress(OSError):  # An older model has these settings in its config.
             self.generation_config = transformers.GenerationConfig.from_pretrained(files.folder)

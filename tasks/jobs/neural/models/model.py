@@ -32,6 +32,9 @@ transformers.logging.disable_progress_bar()
 
 
 class Model:
+    #: Known once it is ready to run.
+    precision: str | None = None
+
     def __init__(self, network: Any, files: ModelFiles, device: Device) -> None:
         self.network, self.config, self.files, self.device = network, network.config, files, device
         self.generation_config: Any = getattr(network, "generation_config", None)
@@ -43,6 +46,7 @@ class Model:
 
     def speed_up(self, precision: str) -> None:
         """On a CPU, put faster layers in the place of transformers' own, where there are any."""
+        self.precision = precision
         if self.device.kind == "cpu" and self.config.model_type in WITH_PLAIN_LINEARS:
             self.is_packed = pack_encoder(self.network, precision)
             if not self.is_packed:
