@@ -1,4 +1,4 @@
-"""Time transformer NER and generation against transformers' usual ways, with the model loaded.
+"""Time generation against transformers' usual ways, with the model loaded.
 
 Both run in this process, on the first GPU or else the CPU, through the code that a worker runs.
 """
@@ -17,9 +17,6 @@ import click
 import torch
 import transformers
 
-from shardmill.client import Ner
-from shardmill.tasks.api.registry import record_job_type_of
-from shardmill.tasks.corpus.records import Record
 from shardmill.tasks.jobs.neural.engines import in_worker
 from shardmill.tasks.jobs.neural.generation.sampler import Sampler
 from shardmill.tasks.jobs.neural.generation.sequence import Sequence
@@ -37,8 +34,6 @@ _QWEN3 |= {"num_attention_heads": 16, "num_key_value_heads": 8, "vocab_size": 15
 #: A prompt's tokens, and how many to write.
 Request = tuple[list[int], int]
 
-runs_option = click.option("--runs", default=1, show_default=True)
-
 
 @click.group(help=__doc__)
 def main() -> None:
@@ -49,35 +44,6 @@ def main() -> None:
 
 
 @main.command()
-@click.argument("conllu", type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@click.option("--sentences", default=1000, show_default=True)
-@click.option("--precision", default="float32", show_default=True, help="Of our side.")
-@click.option("--model", default="dslim/bert-base-NER", show_default=True)
-@runs_option
-def ner(conllu: Path, sentences: int, precision: str, model: str, runs: int) -> None:
-    """Find the entities in the first sentences of a CoNLL-U file."""
-    lines = conllu.read_text("utf-8").splitlines()
-    texts = [line.partition(" = ")[2] for line in lines if line.startswith("# text =")][:sentences]
-    spec = Ner.model_validate({"engine": "transformers", "model": model, "precision": precision})
-    job_type = record_job_type_of(spec)
-    ours = job_type.load(spec, job_type.resolve(spec, print))
-    pipeline = transformers.pipeline(
-        "ner", spec.model, aggregation_strategy="first", device=DEVICE.kind
-    )
-    sides: dict[str, Callable[[list[str]], Any]] = {
-        "Shardmill": lambda some: ours([Record(0, 1, text, {}, len(text)) for text in some]),
-        "pipeline, batches of 32": lambda some: pipeline(some, batch_size=32),
-    }
-    for side in sides.values():
-        side(texts[:8])
-    _compare(
-        {name: (partial(side, texts), len(texts)) for name, side in sides.items()},
-        "Sentences",
-        runs,
-    )
-
-
-@main.command()
 @click.option("--random-weights", is_flag=True, help="Qwen3-1.7B's architecture, with no download.")
 @click.option("--prompts", default=128 if IS_CPU else 2048, show_default=True)
 @click.option("--longest-prompt", default=128 if IS_CPU else 512, show_default=True)
@@ -85,7 +51,7 @@ def ner(conllu: Path, sentences: int, precision: str, model: str, runs: int) -> 
 @click.option("--batch", default=32 if IS_CPU else 64, show_default=True, help="The peer's.")
 @click.option("--singles", default=8, show_default=True, help="Prompts to run one at a time.")
 @click.option("--continuous", is_flag=True, help="Also time transformers' continuous batching.")
-@runs_option
+@click.option("--runs", default=1, show_default=True)
 def generate(
     random_weights: bool,
     prompts: int,
@@ -97,7 +63,8 @@ def generate(
     runs: int,
 ) -> None:
     """Complete random prompts. Prompts and outputs have random lengths, from 8 tokens on."""
-    dtype = torch.bfloat16 if DEVICE.has_bfloat16 else torch.float32
+    precision = "bfloat16" if DEVICE.has_bfloat16 else "float32"
+    dtype = getattr(torch, precision)
     if random_weights:
         config = transformers.Qwen3Config(**_QWEN3, tie_word_embeddings=True)
         with torch.device(DEVICE.kind):
@@ -105,7 +72,8 @@ def generate(
     else:
         network = transformers.AutoModelForCausalLM.from_pretrained(_SMALL, dtype=dtype)
     network.to(DEVICE.kind).eval().generation_config.eos_token_id = None
-    own_network = deepcopy(network)
+    model = Model(deepcopy(network), ModelFiles("", Path(), None), DEVICE)
+    model.speed_up(precision)
     rng = random.Random(0)
     requests = [
         (
@@ -115,7 +83,7 @@ def generate(
         for _ in range(prompts)
     ]
     sides: dict[str, tuple[Callable[[list[Request]], list[list[int]]], list[Request]]] = {
-        "Shardmill": (partial(_ours, own_network), requests),
+        "Shardmill": (partial(_ours, model), requests),
         f"generate, batches of {batch}": (partial(_in_arrival_order, network, batch), requests),
         "generate, one at a time": (partial(_in_arrival_order, network, 1), requests[:singles]),
     }
@@ -132,14 +100,10 @@ def generate(
         click.echo(f"{name}: {same} of {len(theirs)} outputs are the same as ours.")
 
 
-def _ours(network: Any, requests: list[Request]) -> list[list[int]]:
+def _ours(model: Model, requests: list[Request]) -> list[list[int]]:
     sequences = [Sequence(prompt, max_new_tokens) for prompt, max_new_tokens in requests]
     with torch.inference_mode():
-        in_worker.generate(
-            Model(network, ModelFiles("", Path(), None), DEVICE),
-            sequences,
-            Sampler(set()),
-        )
+        in_worker.generate(model, sequences, Sampler(set()))
     return [sequence.tokens for sequence in sequences]
 
 

@@ -21,7 +21,7 @@ from shardmill.tasks.jobs.neural.models.converted import converted_folder
 from shardmill.tasks.jobs.neural.models.resolve import find_model
 
 gold_argument = click.argument("gold", type=click.Path(exists=True, path_type=Path))
-beams_option = click.option("--beams", multiple=True, default=[4, 2, 1], help="The peer's.")
+beams_option = click.option("--beams", multiple=True, default=[4, 3, 2], help="The peer's.")
 
 
 @click.group(help=__doc__)

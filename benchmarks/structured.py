@@ -83,7 +83,9 @@ def _load() -> Model:
     os.environ.update(device.environment())
     torch.set_num_threads(device.threads)
     network = transformers.AutoModelForCausalLM.from_pretrained(_MODEL, dtype=torch.float32)
-    return Model(network, find_model(_MODEL, None), device)
+    model = Model(network.to(device.kind).eval(), find_model(_MODEL, None), device)
+    model.speed_up("float32")
+    return model
 
 
 def _tokens_a_second(model: Model, sequences: list[Sequence], sampler: Sampler) -> float:
