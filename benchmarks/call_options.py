@@ -12,6 +12,7 @@ from statistics import median
 from typing import Any
 
 import click
+from gold_files import sentences_in
 
 from shardmill.client import AsyncClient, Generate, Ner, Qa, RecordSpec
 
@@ -34,8 +35,7 @@ _CASES: dict[str, tuple[int, Callable[[int], RecordSpec[Any]]]] = {
 @click.argument("conllu", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option("--runs", default=5, show_default=True)
 def main(conllu: Path, runs: int) -> None:
-    lines = conllu.read_text("utf-8").splitlines()
-    texts = [line.partition(" = ")[2] for line in lines if line.startswith("# text =")]
+    texts = sentences_in(conllu)
     asyncio.run(_compare(texts, runs))
 
 

@@ -14,7 +14,8 @@ import numpy as np
 import onnxruntime
 import torch
 import transformers
-from in_process import DEVICE, Side, compare, job_function, read_jsonl, sentences_in
+from gold_files import read_jsonl, sentences_in
+from in_process import DEVICE, Side, compare, job_function
 from sentence_transformers import SentenceTransformer
 
 from shardmill.client import Embed, Ner, Qa, Sentiment

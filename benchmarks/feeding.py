@@ -12,7 +12,7 @@ from unittest.mock import patch
 
 import click
 import torch
-from in_process import read_jsonl, sentences_in
+from gold_files import read_jsonl, sentences_in
 
 from shardmill.broker.rpc.requests import RunRequest
 from shardmill.client import Classify, Ner, RecordSpec

@@ -1,10 +1,8 @@
 """Run a job's function in this process, as a worker does, and time sides in turns."""
 
-import json
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from statistics import median
 from typing import Any
 
@@ -54,12 +52,3 @@ def compare(
     for name, own in seconds.items():
         print(f"| {title} | {name} | {median(own):.2f} s | {median(own) / ours:.2f} |", flush=True)
     return results
-
-
-def read_jsonl(path: Path) -> list[dict[str, Any]]:
-    return list(map(json.loads, path.read_bytes().splitlines()))
-
-
-def sentences_in(conllu: Path) -> list[str]:
-    lines = conllu.read_text("utf-8").splitlines()
-    return [line.partition(" = ")[2] for line in lines if line.startswith("# text =")]

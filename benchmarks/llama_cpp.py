@@ -16,7 +16,8 @@ from typing import Any
 from urllib.request import Request, urlopen
 
 import click
-from in_process import DEVICE, Side, compare, job_function, read_jsonl
+from gold_files import read_jsonl
+from in_process import DEVICE, Side, compare, job_function
 
 from shardmill.client import Generate
 

@@ -11,7 +11,8 @@ from typing import Any
 
 import click
 import ctranslate2
-from in_process import DEVICE, Side, compare, job_function, read_jsonl
+from gold_files import read_jsonl
+from in_process import DEVICE, Side, compare, job_function
 from rouge_score.rouge_scorer import RougeScorer
 from sacrebleu import corpus_chrf
 from transformers import AutoTokenizer

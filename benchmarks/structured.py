@@ -14,6 +14,7 @@ from typing import Literal
 import click
 import torch
 import transformers
+from gold_files import sentences_in
 from llguidance import LLMatcher
 from pydantic import BaseModel, Field
 
@@ -45,8 +46,7 @@ class Extraction(BaseModel):
 @click.option("--sentences", default=200, show_default=True)
 @click.option("--runs", default=2, show_default=True)
 def main(conllu: Path, sentences: int, runs: int) -> None:
-    lines = conllu.read_text("utf-8").splitlines()
-    texts = [line.partition(" = ")[2] for line in lines if line.startswith("# text =")][:sentences]
+    texts = sentences_in(conllu)[:sentences]
     model = _load()
     prompter = Prompter(model.reader, datetime.now())
     prompts = [prompter.tokens(Request(prompt=_TASK + text, max_new_tokens=1)) for text in texts]
