@@ -63,14 +63,24 @@ def assign(gpus: Sequence[Gpu], choice: DeviceChoice, model_memory: int | None) 
     name = "the CPU, since no GPU was found" if choice == "auto" else "the CPU"
     memory = capacity.memory()
     budget = model_memory or int(memory * _SHARE_OF_MACHINE)
-    return [Device("cpu", name, memory, budget, _cpu_has_bfloat16(), threads=capacity.cores())]
+    flags = _cpu_flags()
+    cpu = Device(
+        kind="cpu",
+        name=name,
+        memory=memory,
+        model_memory=budget,
+        has_bfloat16="avx512_bf16" in flags or "amx_bf16" in flags,
+        has_int8="avx512_vnni" in flags,
+        has_amx="amx_bf16" in flags,
+        threads=capacity.cores(),
+    )
+    return [cpu]
 
 
-def _cpu_has_bfloat16() -> bool:
+def _cpu_flags() -> set[str]:
     with suppress(OSError):
-        flags = Path("/proc/cpuinfo").read_text().split()
-        return "avx512_bf16" in flags or "amx_bf16" in flags
-    return False
+        return set(Path("/proc/cpuinfo").read_text().split())
+    return set()
 
 
 def _ask_torch() -> list[Gpu]:

@@ -19,5 +19,5 @@ class WithTransformer(WithModel):
     precision: Precision | None = Field(
         default=None,
         description="By default bfloat16 where the device has it, and else float32. On a CPU, "
-        "translate and transcribe take int8, and summarize float32.",
+        "summarize takes float32, and most jobs int8 where that keeps their scores.",
     )

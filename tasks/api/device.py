@@ -20,6 +20,10 @@ class Device(NamedTuple):
     #: CUDA's name for it. A process that is pinned to it sees no other GPU.
     pin: str = ""
     threads: int = 1
+    #: Whether it is a CPU on which torch multiplies 8-bit matrices fast.
+    has_int8: bool = False
+    #: Whether it has Intel's matrix unit, on which rounding to 8 bits may cost more than it saves.
+    has_amx: bool = False
 
     @property
     def batch_tokens(self) -> int:

@@ -103,7 +103,7 @@ class NeuralJobType(RecordJobType[NeuralSpec]):
         _fetch_if_it_fits(files, precision, notify)
         at = f" at {files.revision[:12]}" if files.revision else ""
         description = f"Model: {spec.model}{at}, in {precision}, on {device.name}."
-        if emulation := emulation_notice(precision, device):
+        if emulation := emulation_notice(Runtime(runtime, precision), device):
             description += f" It {emulation}"
         settings = {"model": spec.model, "revision": files.revision}
         return Preparation(
@@ -124,7 +124,7 @@ class NeuralJobType(RecordJobType[NeuralSpec]):
         )
 
     def results(self, unit: Unit[NeuralSpec]) -> Generator[tuple[Record, RecordRows] | Failure]:
-        if emulation := emulation_notice(str(unit.plan.settings["precision"]), current_device()):
+        if emulation := emulation_notice(_runtime_of(unit.plan.settings), current_device()):
             unit.observer.notify(f"On {this_worker()}, the device {emulation}")
         return super().results(unit)
 
@@ -139,7 +139,7 @@ class NeuralJobType(RecordJobType[NeuralSpec]):
             files,
             preparation.digests["model"],
             self.head_of(files),
-            Runtime(settings["runtime"], settings["precision"]),
+            _runtime_of(settings),
         )
 
         rows = self.rows_under(spec, settings, files)
@@ -159,6 +159,10 @@ class NeuralJobType(RecordJobType[NeuralSpec]):
 
     def preload(self) -> None:
         import_module("shardmill.tasks.jobs.neural.models.loading")
+
+
+def _runtime_of(settings: Facts) -> Runtime:
+    return Runtime(settings["runtime"], settings["precision"])
 
 
 @lru_cache(maxsize=8)

@@ -47,4 +47,8 @@ def onednn_linear_plus(rows: Tensor, weight: Tensor, bias: Tensor | None, other:
 
 
 def int8_product(left: Tensor, right: Tensor) -> Tensor:
-    return torch._int_mm(left, right)
+    """Return the product of two 8-bit matrices, in float32."""
+    if not torch.cpu.get_capabilities().get("avx512_vnni"):
+        return left.float() @ right.float()  # There, torch's own product is a slow plain loop.
+    sums = torch._int_mm(left, right)
+    return sums.view(torch.float32).copy_(sums)  # In place, since it is large.

@@ -21,6 +21,7 @@ from shardmill.tasks.jobs.neural.models.internals import forget_attention
 from shardmill.tasks.jobs.neural.models.memory import (
     if_it_fits,
     is_out_of_memory,
+    keep_freed_memory,
     loaded_models,
     tenancy,
 )
@@ -45,6 +46,7 @@ def using_model(
 
 def _load(files: ModelFiles, head: Head, runtime: Runtime) -> Model:
     torch.backends.cuda.enable_cudnn_sdp(False)  # It plans anew for each length.
+    keep_freed_memory()
     read = _read_converted if runtime.name == CTRANSLATE2 else _read
     if model := if_it_fits(partial(read, head, runtime.precision), files):
         return model

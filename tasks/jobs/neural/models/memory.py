@@ -43,6 +43,14 @@ def is_out_of_memory(error: Exception) -> bool:
     return isinstance(error, MemoryError) or any(sign in str(error) for sign in _SIGNS_OF_NO_MEMORY)
 
 
+def keep_freed_memory() -> None:
+    """Make glibc keep up to 62 MB that a layer has freed, so that the next needs no new pages.
+
+    It keeps twice the largest block of under 32 MB that was ever freed. See mallopt(3).
+    """
+    bytes(31 << 20)
+
+
 def too_large() -> ValueError:
     return ValueError("It does not fit into the device's memory, even alone.")
 

@@ -23,7 +23,7 @@ from shardmill.tasks.jobs.neural.models.resolve import ModelFiles
 from shardmill.tasks.jobs.neural.text.reader import Input, Reader
 
 _NO_LIMIT = 10**8  # A tokenizer without a limit gives a huge one.
-_USUAL_LIMIT = 512
+_USUAL_LIMIT, _USUAL_WIDTH = 512, 768
 #: These mix positions outside attention, or read the last one, so padding would change a result.
 _NEVER_PADDED = {"canine", "convbert", "fnet", "funnel", "mobilebert", "xlnet"}
 
@@ -48,7 +48,9 @@ class Model:
         """On a CPU, put faster layers in the place of transformers' own, where there are any."""
         self.precision = precision
         if self.device.kind == "cpu" and self.config.model_type in WITH_PLAIN_LINEARS:
-            self.is_packed = pack_encoder(self.network, precision)
+            self.is_packed = pack_encoder(
+                self.network, precision, has_bfloat16=self.device.has_bfloat16
+            )
             if not self.is_packed:
                 replace_linears(self.network, precision)
 
@@ -132,7 +134,9 @@ class Model:
 
         lengths = [len(each.ids) for each in inputs]
         may_pad = self.config.model_type not in _NEVER_PADDED
-        return in_batches(inputs, lengths, work, self.device.batch_tokens, may_pad=may_pad)
+        # A narrow model needs more tokens to outweigh the cost of each call.
+        times = max(_USUAL_WIDTH // self.config.hidden_size, 1) if self.is_packed else 1
+        return in_batches(inputs, lengths, work, times * self.device.batch_tokens, may_pad=may_pad)
 
     def decode(
         self, inputs: Sequence[Input], longest: int, search: dict[str, Any]

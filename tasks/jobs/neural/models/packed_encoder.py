@@ -8,11 +8,13 @@ texts apart, and takes those of one length together:
 
 from collections.abc import Sequence
 from itertools import groupby
+from math import log
 from operator import attrgetter
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 from transformers.modeling_outputs import BaseModelOutputWithPastAndCrossAttentions
 
 from shardmill.tasks.jobs.neural.models.architectures import BERT_LIKE
@@ -28,37 +30,63 @@ _PARTS_OF_DISTILBERT = attrgetter(
     *(f"attention.{name}_lin" for name in ("q", "k", "v", "out")),
     *("sa_layer_norm", "ffn.lin1", "ffn.lin2", "output_layer_norm"),
 )
+_MARGIN = 1e4  # How far a sum of weights must stay from its type's limits. Values are far smaller.
+
+#: A number of texts in a row, and the length that they all have.
+Run = tuple[int, int]
 
 
 class _Layer(nn.Module):
-    def __init__(self, parts: Sequence[Any], heads: int, precision: str) -> None:
+    def __init__(
+        self, parts: Sequence[Any], heads: int, precision: str, attention_type: torch.dtype
+    ) -> None:
         super().__init__()
         query, key, value, output, self.first_norm, up, down, self.second_norm = parts
-        self._heads = heads
+        self._heads, self._attention_type = heads, attention_type
+        for numbers in query.parameters():  # What attention would divide its scores by.
+            numbers.data = numbers.data / ((query.out_features / heads) ** 0.5 * log(2))
         self.query_key_value = linear_of([query, key, value], precision)
         self.output, self.up, self.down = (
             linear_of([each], precision) for each in (output, up, down)
         )
 
-    def forward(self, rows: Tensor, runs: list[tuple[int, int]], firsts: Tensor | None) -> Tensor:
-        """`runs` are the texts' counts and lengths. With `firsts`, only those rows come out."""
-        projected = self.query_key_value(rows).split([count * length for count, length in runs])
-        attended = [
-            self._attend(own.view(count, length, 3, self._heads, -1), only_first=firsts is not None)
-            for own, (count, length) in zip(projected, runs, strict=True)
-        ]
-        joined = torch.cat(attended) if len(attended) > 1 else attended[0]
-        rows = self.first_norm(self.output.plus(joined, rows if firsts is None else rows[firsts]))
+    def forward(self, rows: Tensor, runs: list[Run], firsts: Tensor | None) -> Tensor:
+        """Return the layer's output for all rows, or only for `firsts`."""
+        kept = rows if firsts is None else rows[firsts]
+        rows = self.first_norm(self.output.plus(self._attend(rows, runs, len(kept)), kept))
         result: Tensor = self.second_norm(self.down.plus(self.up.then_gelu(rows), rows))
         return result
 
-    def _attend(self, projected: Tensor, *, only_first: bool) -> Tensor:
-        """Two plain products are a fifth faster here than torch's fused attention."""
-        query, key, value = projected.permute(2, 0, 3, 1, 4)
-        query = query[:, :, :1] if only_first else query
-        weights = (query * query.shape[-1] ** -0.5 @ key.transpose(2, 3)).softmax(-1)
-        attended: Tensor = (weights @ value).transpose(1, 2)
-        return attended.flatten(2).flatten(0, 1)
+    def _attend(self, rows: Tensor, runs: list[Run], wanted: int) -> Tensor:
+        """Return the attention's output for all rows, or if fewer are `wanted`, for each first."""
+        attended = rows.new_empty(wanted, rows.shape[1])
+        projected = self.query_key_value(rows).split([count * length for count, length in runs])
+        done = 0
+        for own, (count, length) in zip(projected, runs, strict=True):
+            by_head = own.view(count, length, 3, self._heads, -1).permute(2, 0, 3, 1, 4)
+            query, key, value = by_head.to(
+                self._attention_type, memory_format=torch.contiguous_format, copy=True
+            )
+            queries = length if wanted == len(rows) else 1
+            target = attended[done : done + count * queries].view(count, queries, self._heads, -1)
+            _attention(query[:, :, :queries], key, value, out=target.transpose(1, 2))
+            done += count * queries
+        return attended
+
+
+def _attention(query: Tensor, key: Tensor, value: Tensor, *, out: Tensor) -> None:
+    """Compute attention in a third of the time of torch's fused one. The scores are powers of 2.
+
+    Most of a softmax's time goes into subtracting each row's maximum, which only guards against
+    overflow. So this tries without, and looks at the sums.
+    """
+    weights = (query @ key.transpose(2, 3)).exp2_()
+    sums = weights.sum(-1, keepdim=True)
+    (least, most), limits = sums.aminmax(), torch.finfo(sums.dtype)
+    if least.item() > limits.tiny * _MARGIN and most.item() < limits.max / _MARGIN:
+        torch.div(weights @ value, sums, out=out)
+    else:
+        out.copy_(functional.scaled_dot_product_attention(query, key, value, scale=log(2)))
 
 
 class PackedEncoder(nn.Module):
@@ -83,7 +111,7 @@ class PackedEncoder(nn.Module):
         return BaseModelOutputWithPastAndCrossAttentions(last_hidden_state=padded)
 
 
-def pack_encoder(network: Any, precision: str) -> bool:
+def pack_encoder(network: Any, precision: str, *, has_bfloat16: bool) -> bool:
     """Give a network the packed encoder, if that computes the same. Return whether it does."""
     config, is_distilled = network.config, network.config.model_type == "distilbert"
     if config.model_type not in BERT_LIKE or getattr(config, "is_decoder", False):
@@ -93,9 +121,11 @@ def pack_encoder(network: Any, precision: str) -> bool:
     name, parts_of = (
         ("transformer", _PARTS_OF_DISTILBERT) if is_distilled else ("encoder", _PARTS_OF_BERT)
     )
+    attention_type = torch.bfloat16 if precision == "int8" and has_bfloat16 else network.dtype
     originals, layers = getattr(network.base_model, name).layer, []
     while originals:  # Each one is freed before the next is copied.
-        layers.append(_Layer(parts_of(originals.pop(0)), config.num_attention_heads, precision))
+        parts = parts_of(originals.pop(0))
+        layers.append(_Layer(parts, config.num_attention_heads, precision, attention_type))
     only_first = type(network).__name__.endswith("ForSequenceClassification")
     setattr(network.base_model, name, PackedEncoder(layers, only_first=only_first))
     return True

@@ -4,7 +4,7 @@ import ctypes
 from typing import NamedTuple
 
 from shardmill.tasks.api import Device, Settings, UsageError
-from shardmill.tasks.jobs.neural.models.architectures import WITH_PLAIN_LINEARS
+from shardmill.tasks.jobs.neural.models.architectures import BERT_LIKE, WITH_PLAIN_LINEARS
 
 TRANSFORMERS, CTRANSLATE2 = "transformers", "ctranslate2"
 
@@ -20,7 +20,7 @@ def choose_runtime(
     """Return the fastest runtime that has the precision which was `asked` for, if one was.
 
     `converts` says that the job and the model can run on CTranslate2, and `likes_int8` that the
-    job's gold score allows 8 bits as its default there.
+    job's gold score allows 8 bits as its default: there, or on the packed encoder.
     """
     asked = asked or Settings.load().precision
     usual = "bfloat16" if device.has_bfloat16 else "float32"
@@ -28,6 +28,8 @@ def choose_runtime(
         return Runtime(CTRANSLATE2, asked or ("int8" if likes_int8 else "float32"))
     if converts and device.kind == "cuda" and _has_cublas_12():
         return Runtime(CTRANSLATE2, asked or usual)
+    if likes_int8 and device.has_int8 and not device.has_amx and model_type in BERT_LIKE:
+        usual = "int8"
     if asked == "int8" and not (device.kind == "cpu" and model_type in WITH_PLAIN_LINEARS):
         raise UsageError(
             f"There is no int8 for a {model_type} model on {device.name}. "
@@ -36,11 +38,15 @@ def choose_runtime(
     return Runtime(TRANSFORMERS, asked or usual)
 
 
-def emulation_notice(precision: str, device: Device) -> str | None:
+def emulation_notice(runtime: Runtime, device: Device) -> str | None:
     """Return what to tell the user if a device has no instructions for a precision."""
-    lacks_it = {"bfloat16": not device.has_bfloat16, "float16": device.kind == "cpu"}
-    if lacks_it.get(precision):
-        return f"has to emulate {precision}. --precision float32 is faster there."
+    lacks_it = {
+        "bfloat16": not device.has_bfloat16,
+        "float16": device.kind == "cpu",
+        "int8": runtime.name == TRANSFORMERS and not device.has_int8,
+    }
+    if lacks_it.get(runtime.precision):
+        return f"has to emulate {runtime.precision}. --precision float32 is faster there."
     return None
 
 
