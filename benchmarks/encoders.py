@@ -28,28 +28,35 @@ _BATCH_TOKENS = 512
 @click.option("--job", "jobs", multiple=True, default=["sentiment", "ner", "qa", "embed"])
 @click.option("--precision", help="Of our side.")
 @click.option("--compiled", is_flag=True, help="Also time torch.compile, in our precision.")
-@click.option("--runs", default=3, show_default=True)
+@click.option("--runs", default=5, show_default=True)
 def main(gold: Path, jobs: list[str], precision: Any, compiled: bool, runs: int) -> None:
     reviews, papers = (read_jsonl(gold / f"{name}.jsonl") for name in ("sentiment", "scitldr"))
     sentences = [{"text": text} for text in sentences_in(gold / "en_ewt-ud-dev.conllu")]
     abstracts = [each for each in papers if len(each["text"].split()) < 160]  # One window each.
     asked = [each for each in read_jsonl(gold / "squad2.jsonl") if len(each["context"]) < 1400]
+    news = read_jsonl(gold / "ntrex-en-de.jsonl")
+    paragraphs = [{"text": each["context"]} for each in asked if len(each["context"]) < 900][::8]
     work: dict[str, tuple[Any, str, dict[str, Sequence[Any]]]] = {
         "sentiment": (
             Sentiment(precision=precision),
             "ForSequenceClassification",
-            {"sentences": reviews, "abstracts": abstracts[:100]},
+            {"sentences": reviews, "abstracts": abstracts[:100], "news sentences": news[:500]},
         ),
         "ner": (
             Ner(engine="transformers", precision=precision),
             "ForTokenClassification",
-            {"sentences": sentences[1000:1600]},
+            {"sentences": sentences[1000:1600], "news sentences": news[:300]},
         ),
         "qa": (Qa(precision=precision), "ForQuestionAnswering", {"paragraphs": asked[1::40]}),
         "embed": (
             Embed(precision=precision),
             "",
-            {"sentences": sentences, "abstracts": abstracts[:200]},
+            {
+                "sentences": sentences,
+                "abstracts": abstracts[:200],
+                "news sentences": news,
+                "paragraphs": paragraphs,
+            },
         ),
     }
     print("| Work | Side | Time | Time / ours |\n" + "| --- " * 4 + "|")
