@@ -28,7 +28,7 @@ _BATCH_TOKENS = 512
 @click.option("--job", "jobs", multiple=True, default=["sentiment", "ner", "qa", "embed"])
 @click.option("--precision", help="Of our side.")
 @click.option("--compiled", is_flag=True, help="Also time torch.compile, in our precision.")
-@click.option("--runs", default=5, show_default=True)
+@click.option("--runs", default=3, show_default=True)
 def main(gold: Path, jobs: list[str], precision: Any, compiled: bool, runs: int) -> None:
     reviews, papers = (read_jsonl(gold / f"{name}.jsonl") for name in ("sentiment", "scitldr"))
     sentences = [{"text": text} for text in sentences_in(gold / "en_ewt-ud-dev.conllu")]
