@@ -42,6 +42,7 @@ from shardmill.tasks.api.runner import (
     or_failure,
     outcomes,
     rows_in,
+    write_rows,
 )
 from shardmill.tasks.api.sentences import LIST_ITEM, sentence_starts, sentences_of
 from shardmill.tasks.api.shard_reader import ShardReader
@@ -193,4 +194,5 @@ __all__ = [
     "table_type",
     "this_worker",
     "work_file",
+    "write_rows",
 ]

@@ -114,15 +114,22 @@ class RecordJobType(JobType[RecordSpecT]):
         self._loaded = key, function
         return function
 
-    def results(self, unit: Unit[RecordSpecT]) -> Generator[tuple[Record, Rows] | Failure]:
-        """Return each record of a unit's shard with its rows, or else its failure, in order."""
-
+    def function_for(self, unit: Unit[RecordSpecT]) -> Function:
         def prepared() -> Preparation:
             model = unit.folder.read_if_there(MODEL) or b""
             return Preparation(unit.plan.digests, unit.plan.settings, model)
 
-        function = self.function(unit.spec, unit.plan, prepared)
-        return outcomes(self.items(unit), function, self.batch_of(unit.spec))
+        return self.function(unit.spec, unit.plan, prepared)
+
+    def results(self, unit: Unit[RecordSpecT]) -> Generator[tuple[Record, Rows] | Failure]:
+        """Return each record of a unit's shard with its rows, or else its failure, in order."""
+        return outcomes(self.items(unit), self.function_for(unit), self.batch_of(unit.spec))
+
+    def write(self, unit: Unit[RecordSpecT], part: Part) -> Generator[Failure]:
+        """Write a unit's rows into its part. Yield the records that fail."""
+        with closing(self.results(unit)) as results:
+            unit.progress.advance_in_batch(0)
+            yield from write_rows(results, part, unit.shard.id_of)
 
     def items(self, unit: Unit[RecordSpecT]) -> Iterator[Record | Failure]:
         """Return what a unit's shard holds, as the job's function takes it."""
@@ -133,11 +140,10 @@ class RecordJobType(JobType[RecordSpecT]):
             return unit.files.create(part_name(unit.number, suffix))
 
         unit.shard.needs_lines |= self.part_type(unit.spec).has_ids
-        results, reasons = self.results(unit), Counter[str]()
-        unit.progress.advance_in_batch(0)
+        reasons = Counter[str]()
         part = self.part_type(unit.spec)(create, unit.spec, unit.plan.settings)
-        with part, closing(results):
-            for failure in write_rows(results, part, unit.shard.id_of):
+        with part, closing(self.write(unit, part)) as failures:
+            for failure in failures:
                 unit.shard.fail(failure)
                 if unit.number == 0 and not part.records and unit.spec.max_errors is None:
                     reasons[failure.reason] += 1

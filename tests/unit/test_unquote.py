@@ -18,13 +18,21 @@ PIECES = [
 SCALARS = st.one_of(
     st.text(max_size=9),
     st.integers(-(10**9), 10**9),
-    st.sampled_from([None, True, False, 0.5, -12.25]),
+    st.sampled_from([None, True, False, 0.5, -12.25, 1e-07, -2.5e30]),
+)
+VALUES = st.recursive(
+    SCALARS,
+    lambda inner: (
+        st.lists(inner, max_size=3)
+        | st.dictionaries(st.sampled_from(["text", "a", ""]), inner, max_size=2)
+    ),
+    max_leaves=5,
 )
 LINES = st.builds(
     lambda others, text, is_ascii: json.dumps(
         {**others, "text": text, "z": 1}, ensure_ascii=is_ascii
     ).encode(),
-    st.dictionaries(st.text(max_size=5), SCALARS, max_size=2),
+    st.dictionaries(st.text(max_size=5), VALUES, max_size=2),
     st.text(max_size=30),
     st.booleans(),
 )
@@ -33,7 +41,7 @@ LINES = st.builds(
 def text_in(line, name):
     """Between two good lines, which it must not disturb."""
     good = b'{"text": "good"}\n'
-    first, (text, start, end), last = texts_in([good, line, good], name)
+    first, (text, start, end), last = zip(*texts_in([good, line, good], name), strict=True)
     assert first == last == (b"good", 10, 14)
     assert text == (json.loads(b'"%b"' % line[start:end]).encode() if end else b"")
     return text if end else None
@@ -46,7 +54,7 @@ def parsed(line):
 
 @settings(max_examples=300)
 @given(LINES)
-def test_it_reads_every_flat_line(line):
+def test_it_reads_every_line(line):
     assert text_in(line + b"\r\n", b"text") == parsed(line)
 
 
@@ -70,6 +78,13 @@ def test_every_character_in_both_spellings():
             text_in(json.dumps({"text": text}, ensure_ascii=is_ascii).encode(), b"text")
             == text.encode()
         )
+
+
+def test_a_deep_value_is_left_to_the_parser():
+    def nested(depth):
+        return b'{"text": "a", "b": %b{"c": 1}%b}' % (b"[" * depth, b"]" * depth)
+
+    assert [text_in(nested(depth), b"text") for depth in (20, 70)] == [b"a", None]
 
 
 def test_a_repeated_field_is_left_to_the_parser():

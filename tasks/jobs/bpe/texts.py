@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Iterator
 
 from shardmill.tasks.api import Failure, Frame, Record, ShardReader, Spec, chat_in, messages_in
-from shardmill.tasks.jobs.encode.utf8 import lifted
+from shardmill.tasks.jobs.encode.utf8 import batches_of, lifted_texts
 
 
 def texts_of(shard: ShardReader, file: int, frames: Iterable[Frame], spec: Spec) -> Iterator[bytes]:
     """Yield the texts in any order."""
-    for batch, texts in lifted(frames, spec.text_field):
+    for batch in batches_of(frames):
+        texts = lifted_texts(batch, spec.text_field)
         others = [frame for frame, text in zip(batch, texts, strict=True) if not text]
         shard.count_succeeded(len(batch) - len(others))
         yield from filter(None, texts)

@@ -4,6 +4,7 @@ from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import replace
 from hashlib import sha256
 from importlib import import_module
+from itertools import chain
 from typing import Any
 
 from shardmill.broker.specs import Encode
@@ -18,13 +19,12 @@ from shardmill.tasks.api import (
     Receipt,
     Record,
     RecordJobType,
-    Rows,
     Unit,
     UsageError,
     chat_in,
 )
 from shardmill.tasks.jobs.encode.kernels import ENCODING
-from shardmill.tasks.jobs.encode.token_arrays import MegatronPart, NpyPart
+from shardmill.tasks.jobs.encode.token_arrays import MegatronPart, NpyPart, TokenArray
 
 
 class EncodeJob(RecordJobType[Encode]):
@@ -74,20 +74,30 @@ class EncodeJob(RecordJobType[Encode]):
 
         return RowMaker(spec, preparation)
 
-    def results(self, unit: Unit[Encode]) -> Generator[tuple[Record, Rows] | Failure]:
+    def write(self, unit: Unit[Encode], part: Part) -> Generator[Failure]:
         """Wait for the kernels to be compiled, and encode. Until then, `run` uses tokenizers."""
-        if unit.plan.settings.get("compiled"):
-            ENCODING.load(unit.observer.notify)
-        return super().results(unit)
+        if not unit.plan.settings.get("compiled"):
+            return super().write(unit, part)
+        ENCODING.load(unit.observer.notify)
+        from shardmill.tasks.jobs.encode.bulk import write_in_bulk
+
+        # Once a unit has lost a worker, the runner must see every record, to find the one to blame.
+        if isinstance(part, TokenArray) and not unit.observer.losses:
+            return write_in_bulk(unit, self.function_for(unit), part)
+        return super().write(unit, part)
 
     def items(self, unit: Unit[Encode]) -> Iterator[Record | Failure]:
         spec = unit.spec
         is_copied = spec.keeps_all_fields or spec.text_field in (spec.id_field, *spec.kept.values())
         if is_copied or not unit.plan.settings.get("compiled"):
             return super().items(unit)
-        from shardmill.tasks.jobs.encode.utf8 import records_of
+        from shardmill.tasks.jobs.encode.utf8 import batches_of, records_in
 
-        return records_of(unit.shard, spec.text_field)
+        return chain.from_iterable(
+            records_in(unit.shard, file, batch, spec.text_field)
+            for file, frames in unit.shard.frames()
+            for batch in batches_of(frames)
+        )
 
     def part_type(self, spec: Encode) -> type[Part]:
         arrays: dict[str, type[Part]] = {"megatron": MegatronPart, "npy": NpyPart}
@@ -102,6 +112,6 @@ class EncodeJob(RecordJobType[Encode]):
         import_module("shardmill.tasks.jobs.encode.rows")
         if ENCODING.are_compiled():
             import_module("shardmill.tasks.jobs.encode.compiled")
-            import_module("shardmill.tasks.jobs.encode.utf8")
+            import_module("shardmill.tasks.jobs.encode.bulk")
         else:
             ENCODING.compile_in_background()

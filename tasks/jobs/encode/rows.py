@@ -30,13 +30,14 @@ class RowMaker:
 
     def __call__(self, records: Sequence[Record]) -> list[Outcome]:
         texts = [record.text or self._lifted_text(record) for record in records]
-        found = self._encode(texts)
-        if len(self._bos):
-            found = [np.concatenate([self._bos, ids]) for ids in found]
         return [
             {"ids": ids} if text else or_failure(partial(self._row_of, ids), record)
-            for record, text, ids in zip(records, texts, found, strict=True)
+            for record, text, ids in zip(records, texts, self.ids_of(texts), strict=True)
         ]
+
+    def ids_of(self, texts: Sequence[str | bytes]) -> list[Ids]:
+        found = self._encode(texts)
+        return [np.concatenate([self._bos, ids]) for ids in found] if len(self._bos) else found
 
     def _lifted_text(self, record: Record) -> bytes:
         """Return the text that `utf8.py` has left in a record's field, if it has."""

@@ -3,39 +3,53 @@
 import shutil
 import struct
 from array import array
+from collections.abc import Sequence
 from functools import cached_property
 from tempfile import TemporaryFile
 from typing import IO, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from shardmill.tasks.api import ARRAY_SLICE, Facts, Part, storage_errors
+from shardmill.tasks.jobs.encode.recognizing import Ids
 
 _MAGIC = b"MMIDIDX\0\0"
 _TYPE_CODES = {"uint16": 8, "int32": 4}
 
 
-class _TokenArray(Part):
+class TokenArray(Part):
     has_ids = False
+    _tokens: IO[bytes]
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._dtype = np.dtype(self.settings["dtype"]).newbyteorder("<")
-        self._eos = np.array([self.settings["eos_id"]], self._dtype).tobytes()
+        self._eos = np.array([self.settings["eos_id"]], np.uint32)
         self._lengths = array("i")
 
-    def append(self, ids: NDArray[np.uint32], file: IO[bytes]) -> None:
+    def add_texts(self, texts: Sequence[Ids]) -> None:
+        """Add the ids of many short records that are plain texts."""
+        pieces = [self._eos] * (2 * len(texts))
+        pieces[::2] = texts
+        self._append(np.concatenate(pieces))
+        self._lengths.extend([len(ids) + 1 for ids in texts])
+        self.records += len(texts)
+        self.rows += len(texts)
+
+    def write(self, row: dict[str, Any]) -> None:
+        self._append(row["ids"])
+        self._append(self._eos)
+        self._lengths.append(len(row["ids"]) + 1)
+
+    def _append(self, ids: Ids) -> None:
         for start in range(0, len(ids), ARRAY_SLICE):
-            file.write(ids[start : start + ARRAY_SLICE].astype(self._dtype).data)
-        file.write(self._eos)
-        self._lengths.append(len(ids) + 1)
+            self._tokens.write(ids[start : start + ARRAY_SLICE].astype(self._dtype).data)
 
     def facts(self) -> Facts:
         return {"tokens": sum(self._lengths)} if self.rows else {}
 
 
-class MegatronPart(_TokenArray):
+class MegatronPart(TokenArray):
     """Megatron's indexed dataset: all tokens in a .bin, and an .idx that finds each record's.
 
     The index is little-endian: the magic, u64 version, u8 type, u64 sequences, u64 length of the
@@ -43,9 +57,6 @@ class MegatronPart(_TokenArray):
     """
 
     suffixes = ("bin", "idx")
-
-    def write(self, row: dict[str, Any]) -> None:
-        self.append(row["ids"], self._tokens)
 
     def close(self) -> None:
         lengths, code = np.array(self._lengths, "<i4"), _TYPE_CODES[self.settings["dtype"]]
@@ -56,11 +67,11 @@ class MegatronPart(_TokenArray):
             index.write(numbers.tobytes())
 
     @cached_property
-    def _tokens(self) -> IO[bytes]:
+    def _tokens(self) -> IO[bytes]:  # type: ignore[override]
         return self.create("bin")
 
 
-class NpyPart(_TokenArray):
+class NpyPart(TokenArray):
     """NumPy's arrays: the tokens, where each record starts in them, and for chats the mask.
 
     A file's header holds its length, and an object store cannot go back to it. So the values wait
@@ -79,8 +90,13 @@ class NpyPart(_TokenArray):
         with self._tokens, self._mask:
             super().__exit__(*exception)
 
+    def add_texts(self, texts: Sequence[Ids]) -> None:
+        super().add_texts(texts)
+        if self._has_mask:
+            self._mask.write(b"\1" * (sum(map(len, texts)) + len(texts)))
+
     def write(self, row: dict[str, Any]) -> None:
-        self.append(row["ids"], self._tokens)
+        super().write(row)
         if "assistant_mask" in row:
             self._mask.write(row["assistant_mask"].tobytes() + b"\0")
         elif self._has_mask:  # A plain text among chats is learned whole.

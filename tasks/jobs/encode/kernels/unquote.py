@@ -1,11 +1,12 @@
 """Take the texts out of JSON lines as UTF-8, with no Python string between.
 
-The kernel knows only flat objects, and checks all of such a line. Any other,
-valid or not, is left to the real parser.
+The kernel checks all of a line. One that it is not sure of, valid or not, is left to the real
+parser.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,7 +24,9 @@ from shardmill.tasks.jobs.encode.kernels.jit import (
 )
 
 _OPEN, _CLOSE, _COLON, _COMMA, _QUOTE, _BACKSLASH, _U, _ZERO, _NINE = b'{}:,"\\u09'
-_MINUS, _POINT, _F = b"-.f"
+_OPEN_LIST, _CLOSE_LIST, _MINUS, _PLUS, _POINT, _F = b"[]-+.f"
+_EXPONENTS = tuple(b"eE")
+_DEEPEST = 32
 _NULL, _TRUE, _ALSE = (int.from_bytes(word, "little") for word in (b"null", b"true", b"alse"))
 _SPACES = tuple(b" \t\r\n")
 _GAP = 64
@@ -38,15 +41,22 @@ _HEX = np.full(256, -(1 << 16))
 _HEX[list(b"0123456789abcdefABCDEF")] = [*range(16), *range(10, 16)]
 
 
-def texts_in(lines: Sequence[bytes], name: bytes) -> Iterator[tuple[bytes, int, int]]:
-    """Yield each line's text, with its start and end in the line. Other lines have the end 0."""
+class Found(NamedTuple):
+    """Each line's text, with its start and end in the line. Other lines have the end 0."""
+
+    texts: list[bytes]
+    starts: list[int]
+    ends: list[int]
+
+
+def texts_in(lines: Sequence[bytes], name: bytes) -> Found:
     given = np.frombuffer(_PADDING.join([*lines, b""]), np.uint8)
     ends, out = np.fromiter(map(len, lines), np.int64), np.empty(len(given), np.uint8)
     starts, sizes = np.empty_like(ends), np.zeros(len(ends) + 1, np.int64)
     _find_all(given, np.frombuffer(name, np.uint8), out, sizes, starts, ends)
     utf8 = out[: sizes[-1]].tobytes()
     texts = [utf8[first:last] for first, last in pairwise(sizes.tolist())]
-    return zip(texts, starts.tolist(), ends.tolist(), strict=True)
+    return Found(texts, starts.tolist(), ends.tolist())
 
 
 @helper
@@ -147,7 +157,7 @@ def _digits_end(line: Text, start: int) -> int:
 
 @helper
 def _scalar_end(line: Text, start: int) -> int:
-    """Return the end of null, true, false or a number without an exponent."""
+    """Return the end of null, true, false or a number."""
     if four_bytes_at(line, start) in (_NULL, _TRUE):
         return start + 4
     if byte_at(line, start) == _F and four_bytes_at(line, start + 1) == _ALSE:
@@ -156,7 +166,50 @@ def _scalar_end(line: Text, start: int) -> int:
     end = _digits_end(line, start)
     if end == _GIVEN_UP or (byte_at(line, start) == _ZERO and end - start > 1):
         return _GIVEN_UP
-    return _digits_end(line, end + 1) if byte_at(line, end) == _POINT else end
+    if byte_at(line, end) == _POINT:
+        end = _digits_end(line, end + 1)
+    if end != _GIVEN_UP and byte_at(line, end) in _EXPONENTS:
+        return _digits_end(line, end + 1 + (byte_at(line, end + 1) in (_MINUS, _PLUS)))
+    return end
+
+
+@helper
+def _value_end(line: Text, at: int, scratch: U8, size: int) -> int:
+    """Return the end of any value. Its strings are unescaped into `scratch`, from `size` on.
+
+    After a leading 1, `nesting` has a bit for each bracket that is open: 0b110 inside {"a": [ ] }.
+    """
+    nesting, is_key = 1, False
+    while nesting >> _DEEPEST == 0:
+        at = _past_spaces(line, at)
+        lead = byte_at(line, at)
+        if lead == _QUOTE:
+            at, _ = _string(line, at + 1, scratch, size)
+        elif is_key:
+            return _GIVEN_UP
+        elif lead in (_OPEN, _OPEN_LIST):
+            nesting, at = nesting << 1 | (lead == _OPEN), _past_spaces(line, at + 1)
+            if not _closes(line, at, nesting):
+                is_key = lead == _OPEN
+                continue
+        else:
+            at = _scalar_end(line, at)
+        if at == _GIVEN_UP:
+            return _GIVEN_UP
+        while not is_key and nesting > 1 and _closes(line, _past_spaces(line, at), nesting):
+            nesting, at = nesting >> 1, _past_spaces(line, at) + 1
+        if nesting == 1:
+            return at
+        at = _past_spaces(line, at)
+        if byte_at(line, at) != (_COLON if is_key else _COMMA):
+            return _GIVEN_UP
+        at, is_key = at + 1, not is_key and nesting & 1 == 1
+    return _GIVEN_UP
+
+
+@helper
+def _closes(line: Text, at: int, nesting: int) -> bool:
+    return byte_at(line, at) == (_CLOSE if nesting & 1 else _CLOSE_LIST)
 
 
 @helper
@@ -180,12 +233,11 @@ def _find(
         value = _past_spaces(line, _past_spaces(line, at) + 1)
         if is_wanted and (end or byte_at(line, value) != _QUOTE):
             return _NOTHING
-        if byte_at(line, value) == _QUOTE:
-            at, value_end = _string(line, value + 1, out, size)
-            if is_wanted:
-                start, end, size = value + 1, at - 1, value_end
+        if is_wanted:
+            at, size = _string(line, value + 1, out, size)
+            start, end = value + 1, at - 1
         else:
-            at = _scalar_end(line, value)
+            at = _value_end(line, value, out, size)
         if at == _GIVEN_UP:
             return _NOTHING
         at = _past_spaces(line, at)
