@@ -1,7 +1,8 @@
-"""The local cluster's worker. Its arguments are the broker's URL, its pools and its imports."""
+"""The local cluster's worker. It loads its libraries, and then takes its order from stdin."""
 
 import gc
 import json
+import os
 import sys
 
 if __name__ == "__main__":
@@ -15,7 +16,9 @@ if __name__ == "__main__":
     from shardmill.workers.pools import pools_for
     from shardmill.workers.supervisor import Supervisor
 
-    allow(*json.loads(sys.argv[3]))
-    url, order = sys.argv[1], json.loads(sys.argv[2])
-    order["devices"] = [Device(*device) for device in order["devices"]]
-    Supervisor(Address(url), pools_for(**order)).run()
+    order = json.load(sys.stdin)
+    if not order["modules"]:  # Only a user's own code prints to the terminal.
+        os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    allow(order["modules"], order["folders"])
+    devices = [Device(*device) for device in order["pools"].pop("devices")]
+    Supervisor(Address(order["url"]), pools_for(**order["pools"], devices=devices)).run()
