@@ -93,9 +93,10 @@ def is_small(plan: Plan) -> bool:
     Jobs take turns by units, so such a job's tiny units would mostly wait for others' long ones.
     """
     spec = plan.parsed_spec
-    pace = job_type_of(spec).pace_of(spec)
+    if not (pace := job_type_of(spec).pace_of(spec)):
+        return False
     content = sum(shard.size * packing_of(plan.inputs[shard.file], spec) for shard in plan.shards)
-    return pace is not None and content < pace * _SECONDS_OF_A_SMALL_JOB
+    return content < pace * _SECONDS_OF_A_SMALL_JOB
 
 
 def _check_format_options(files: Sequence[File], spec: Spec) -> None:

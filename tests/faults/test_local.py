@@ -1,5 +1,7 @@
 """Kill a local command or its processes, and expect the undisturbed result."""
 
+import fcntl
+import os
 import re
 import signal
 import subprocess
@@ -42,6 +44,21 @@ def local_job(corpus, out, stage="count", shard_size="60kB", **options):
 def worker_of(command):
     [worker] = [child for child in command.children() if child.children()]
     return worker
+
+
+def test_a_refused_command_leaves_nothing_of_the_worker_that_it_started_early(tmp_path_factory):
+    scratch = tmp_path_factory.mktemp("t")
+    reading, writing = os.pipe()
+    os.write(writing, bytes(fcntl.fcntl(writing, fcntl.F_GETPIPE_SZ)))  # The refusal has to wait.
+    with started("train-bpe", "--nope", env={"TMPDIR": str(scratch)}, stderr=writing) as command:
+        os.close(writing)
+        until(lambda: len(command.children()) == 3)  # The guard, the sweeper and the worker.
+        children = command.children()
+        with os.fdopen(reading, "rb") as said:
+            assert b"No such option" in said.read()
+        assert command.wait() == 2
+        until(lambda: not any(map(is_alive, children)), seconds=10)
+    assert not list(scratch.iterdir())
 
 
 @pytest.mark.parametrize(

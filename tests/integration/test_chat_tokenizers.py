@@ -168,6 +168,17 @@ def test_bos_starts_each_record_once(mill, train):
         mill.run(Encode(tokenizer=train("plain"), bos=True), ["a"])
 
 
+def test_plain_texts_after_chats_are_learned_whole(mill, train, tmp_path, out):
+    plain = corpora.write_jsonl(tmp_path / "plain.jsonl", corpora.texts(50))
+    spec = Encode(tokenizer=train(chat_template="chatml"), format="npy", shard_size="1MB")
+    mill.submit(spec, [write_chats(tmp_path / "chats.jsonl"), plain], output=out).wait(60)
+    tokens, offsets, mask = (
+        np.load(out / f"part-00000000.{name}.npy") for name in ("tokens", "offsets", "mask")
+    )
+    assert (len(offsets), len(mask)) == (len(CHATS) + 51, len(tokens))
+    assert mask[offsets[len(CHATS)] :].all()
+
+
 def test_npy_has_the_tokens_their_offsets_and_the_mask(mill, train, tmp_path, out):
     tokenizer = AutoTokenizer.from_pretrained(folder := train(chat_template="chatml"))
     with write_chats(tmp_path / "chats.jsonl").open("a") as file:

@@ -142,6 +142,29 @@ class TestMegatron:
         assert {sequence[-1] for sequence in sequences(GPT2)} == {50256}
         assert len(json.loads((out / "manifest.json").read_bytes())["settings"]["revision"]) == 40
 
+    @pytest.mark.parametrize("bos", [False, True])
+    def test_odd_records_among_plain_ones_keep_their_place_and_their_errors(
+        self, mill, tmp_path, out, bos
+    ):
+        lines = [corpora.line(text, meta={"text": [1e-5, {}]}) for text in corpora.texts(900, 20)]
+        odd = [
+            '{"text": ""}',
+            '{"text": 1, "id": "x"}',
+            '{"text": "a", "b": [}',
+            '{"text": "\\ud83d"}',
+        ]
+        for place, line in zip((0, 300, 301, 899), odd, strict=True):
+            lines[place] = f"{line}\n".encode()
+        (source := tmp_path / "odd.jsonl").write_bytes(b"".join(lines))
+        spec = Encode(tokenizer=GPT2, shard_size="10kB", bos=bos)
+        rows = mill.submit(spec, source, output=tmp_path / "rows")
+        arrays = mill.submit(spec.model_copy(update={"format": "megatron"}), source, output=out)
+        assert arrays.wait(60).records == rows.wait(60).records
+        assert [error.line for error in arrays.errors()] == [301, 302]
+        assert list(arrays.errors()) == list(rows.errors())
+        found = [ids for index in sorted(out.glob("*.idx")) for ids in read_megatron(index)]
+        assert found == [[*row.ids, 50256] for row in rows.results()]
+
     def test_an_end_token_is_never_guessed_and_large_ids_get_a_wider_type(
         self, sequences, tmp_path
     ):

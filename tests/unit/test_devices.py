@@ -1,5 +1,7 @@
+import platform
 import weakref
 
+import psutil
 import pytest
 import torch
 from hypothesis import given
@@ -8,6 +10,7 @@ from hypothesis import strategies as st
 from shardmill.client import Overloaded, UsageError
 from shardmill.tasks.jobs.neural.models.batches import in_batches
 from shardmill.tasks.jobs.neural.models.cache import ModelCache
+from shardmill.tasks.jobs.neural.models.memory import give_back_memory
 from shardmill.workers import devices
 from shardmill.workers.devices import Gpu, assign
 from shardmill.workers.pools import pools_for
@@ -88,3 +91,12 @@ def ones(*size, device):
     monkeypatch.setattr(devices, "version", lambda name: "2.13.0")
     with pytest.raises(UsageError, match=f"{cause}.*--device cpu"):
         devices.find_devices("auto", None)
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="Other allocators do so unasked.")
+def test_memory_that_was_freed_in_the_middle_of_the_heap_goes_back():
+    blocks = [b"1" * 100_000 for _ in range(2000)]  # Too small to be mapped by themselves.
+    del blocks[:-1]
+    before = psutil.Process().memory_info().rss
+    give_back_memory()
+    assert before - psutil.Process().memory_info().rss > 100e6

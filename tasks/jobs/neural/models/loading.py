@@ -19,6 +19,7 @@ from shardmill.tasks.api import (
 from shardmill.tasks.jobs.neural.models.heads import Head
 from shardmill.tasks.jobs.neural.models.internals import forget_attention
 from shardmill.tasks.jobs.neural.models.memory import (
+    give_back_memory,
     if_it_fits,
     is_out_of_memory,
     keep_freed_memory,
@@ -47,8 +48,10 @@ def using_model(
 def _load(files: ModelFiles, head: Head, runtime: Runtime) -> Model:
     torch.backends.cuda.enable_cudnn_sdp(False)  # It plans anew for each length.
     keep_freed_memory()
+    give_back_memory()  # That of the models which have made room.
     read = _read_converted if runtime.name == CTRANSLATE2 else _read
     if model := if_it_fits(partial(read, head, runtime.precision), files):
+        give_back_memory()  # That of the weights as they were before they were converted.
         return model
     raise JobFailed(
         f"{files.name} does not fit into the memory that is free on {current_device().name}. "

@@ -1,5 +1,6 @@
 """Keep a device's models within its memory, and recover when a batch does not fit."""
 
+import ctypes
 import logging
 import os
 from collections.abc import Callable
@@ -51,6 +52,12 @@ def keep_freed_memory() -> None:
     bytes(31 << 20)
 
 
+def give_back_memory() -> None:
+    """Make glibc return what is free. Else a dropped model stays in its thread's heap for good."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
+
+
 def too_large() -> ValueError:
     return ValueError("It does not fit into the device's memory, even alone.")
 
@@ -73,6 +80,7 @@ def free_memory() -> bool:
     import torch
 
     has_dropped = loaded_models().drop_unused()
+    give_back_memory()
     if (kind := current_device().kind) != "cpu":
         getattr(torch, kind).empty_cache()
     return has_dropped
