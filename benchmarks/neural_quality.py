@@ -21,7 +21,8 @@ from shardmill.client import Client, FailedRecord, Ner, Qa, Sentiment, Summarize
 @click.command(help=__doc__)
 @click.argument("gold", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--whole", is_flag=True, help="Take every record.")
-def main(gold: Path, whole: bool) -> None:
+@click.option("--only-encoders", is_flag=True, help="Leave out translate and summarize.")
+def main(gold: Path, whole: bool, only_encoders: bool) -> None:
     def sample(name: str, step: int) -> list[dict[str, Any]]:
         lines = (gold / f"{name}.jsonl").read_bytes().splitlines()[:: 1 if whole else step]
         print(f"{name}, {len(lines):,} records:", end=" ")
@@ -42,6 +43,9 @@ def main(gold: Path, whole: bool) -> None:
 
         same = {label: label for label in ("PER", "ORG", "LOC")}
         score_entities(mill, gold / "en_ewt-ud-dev.iob2", Ner(engine="transformers"), same)
+
+        if only_encoders:
+            return
 
         score_translations(mill, sample("ntrex-en-de", 10))
 

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 import sys
 from contextlib import suppress
 
@@ -11,11 +12,13 @@ from shardmill.workers.process_group import ProcessGroup
 
 def main() -> None:
     gc.disable()  # Imports make little garbage, so collecting it only delays the start.
-    if _looks_like_local_job(sys.argv[1:]):  # Its worker then loads while this process does.
-        with suppress(OSError):  # The job will meet this again, and report it.
-            ProcessGroup.start_early()
-    from shardmill.cli import main as commands
-
+    try:
+        if _looks_like_local_job(sys.argv[1:]):  # Its worker then loads while this process does.
+            with suppress(OSError):  # The job will meet this again, and report it.
+                ProcessGroup.start_early()
+        from shardmill.cli import main as commands
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
     gc.freeze()
     gc.enable()
     commands.main()

@@ -34,6 +34,7 @@ class ProcessGroup:
     _early: "ProcessGroup | None" = None
 
     def __init__(self) -> None:
+        _fill_closed_streams()
         is_short = len(os.fsencode(tempfile.gettempdir())) <= _MAX_SOCKET_FOLDER
         self.folder = Path(tempfile.mkdtemp(prefix="shardmill-", dir=None if is_short else "/tmp"))
         self._log = self.folder / "log"
@@ -110,6 +111,13 @@ class ProcessGroup:
         processes, self._processes = self._processes, []
         if processes and processes[0].stdin:
             processes[0].stdin.close()
+
+
+def _fill_closed_streams() -> None:
+    """Else the guard's pipe could become our stderr, which the workers inherit and hold open."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= _STDERR:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
 
 
 def _shell(script: list[str], stdin: int | IO[bytes] | None) -> Process:

@@ -135,9 +135,9 @@ class Ledger:
         lease: Lease,
         started: datetime,
         stages: Sequence[Stage],
+        priority: int,
         reading: int = 0,
         streams: Iterable[range] = (),
-        priority: int = 5,
     ) -> bool:
         """Complete the plan unit, and add the job's stages.
 

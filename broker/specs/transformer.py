@@ -19,5 +19,6 @@ class WithTransformer(WithModel):
     precision: Precision | None = Field(
         default=None,
         description="By default bfloat16 where the device has it, and else float32. On a CPU, "
-        "summarize takes float32, and most jobs int8 where that keeps their scores.",
+        "translate and transcribe take int8, and summarize float32. On many CPUs, the default "
+        "models of classify, sentiment, ner and qa take int8 too.",
     )

@@ -48,10 +48,11 @@ def page_of_errors(request: ErrorsRequest) -> Page:
     folder, (_, offset) = OutputFolder(request.output, request.job_id), request.cursor
     manifest = manifest_of(folder, request.started)
     name = manifest.name_of(ERRORS) if manifest else f"{WORK}/{ERRORS}"
-    if not manifest and not folder.is_ours():
-        raise _replaced(folder)
-    if not manifest and offset == 0:
-        _gather_errors_so_far(folder, name)
+    if not manifest:
+        if not folder.is_ours():
+            raise _replaced(folder)
+        if offset == 0:
+            _gather_errors_so_far(folder, name)
     with folder.open(name) as file:
         lines, is_last, after = page_of(file, name, offset)
     _check_not_replaced(folder, request.started)

@@ -61,6 +61,16 @@ def test_a_refused_command_leaves_nothing_of_the_worker_that_it_started_early(tm
     assert not list(scratch.iterdir())
 
 
+def test_a_killed_command_whose_streams_were_closed_leaves_nothing(corpus, out):
+    with local_job(corpus, out, preexec_fn=lambda: os.closerange(0, 3)) as command:
+        family = family_of(command)
+        command.kill()
+        try:
+            until(lambda: not any(map(is_alive, family)), seconds=10)
+        finally:
+            kill(family)
+
+
 @pytest.mark.parametrize(
     ("how", "stage"), [("SIGKILL", "count"), ("SIGKILL", "reduce"), ("SIGINT", "count")]
 )

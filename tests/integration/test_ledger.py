@@ -65,7 +65,9 @@ def start(ledger, take, submit):
     def start(*units, request=REQUEST, streams=()):
         job = submit(request)
         stages = [Stage(name=f"s{n}", queue="bpe", units=n, total=n) for n in units]
-        assert ledger.complete_plan(ledger.claim(take("control.bpe")), NOW, stages, streams=streams)
+        assert ledger.complete_plan(
+            ledger.claim(take("control.bpe")), NOW, stages, 5, streams=streams
+        )
         return job
 
     return start

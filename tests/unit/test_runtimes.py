@@ -5,7 +5,7 @@ import pytest
 import torch
 import transformers
 
-from shardmill.client import UsageError
+from shardmill.client import Embed, Ner, Qa, Sentiment, UsageError
 from shardmill.tasks.jobs.neural.models.architectures import BERT_LIKE, DECODERS, WITH_PLAIN_LINEARS
 from shardmill.tasks.jobs.neural.models.linear import linear_of
 from shardmill.tasks.jobs.neural.models.model import Model
@@ -69,21 +69,23 @@ def test_int8_keeps_small_numbers_beside_a_huge_one_in_any_batch(monkeypatch, ca
 
 
 @pytest.mark.parametrize(
-    ("model_type", "likes_int8", "cpu", "precision"),
+    ("model", "cpu", "precision"),
     [
-        ("bert", True, {"has_int8": True}, "int8"),
-        ("bert", False, {"has_int8": True}, "bfloat16"),
-        ("bert", True, {}, "bfloat16"),
-        ("bert", True, {"has_int8": True, "has_amx": True}, "bfloat16"),
-        ("deberta-v2", True, {"has_int8": True}, "bfloat16"),
+        (Sentiment().model, {"has_int8": True}, "int8"),
+        (Ner(engine="transformers").model, {"has_int8": True}, "int8"),
+        (Qa().model, {"has_int8": True}, "int8"),
+        (Embed().model, {"has_int8": True}, "bfloat16"),
+        ("/models/own", {"has_int8": True}, "bfloat16"),
+        (Qa().model, {}, "bfloat16"),
+        (Qa().model, {"has_int8": True, "has_amx": True}, "bfloat16"),
     ],
 )
 def test_int8_is_an_encoders_default_only_where_it_was_scored_and_is_faster(
-    device, monkeypatch, model_type, likes_int8, cpu, precision
+    device, monkeypatch, model, cpu, precision
 ):
     monkeypatch.delenv("SHARDMILL_PRECISION")
     cpu = device._replace(**{"has_bfloat16": True, "has_int8": False, "has_amx": False} | cpu)
-    runtime = choose_runtime(model_type, None, cpu, converts=False, likes_int8=likes_int8)
+    runtime = choose_runtime(model, "bert", None, cpu, converts=False, likes_int8=False)
     assert runtime == ("transformers", precision)
     assert (emulation_notice(Runtime("transformers", "int8"), cpu) is None) == cpu.has_int8
 
@@ -103,10 +105,10 @@ def test_a_cpu_gets_the_fastest_runtime_with_the_precision(
 ):
     monkeypatch.delenv("SHARDMILL_PRECISION")
     cpu = device._replace(has_bfloat16=has_bfloat16)
-    assert choose_runtime("t5", asked, cpu, converts=converts, likes_int8=likes_int8) == chosen
+    assert choose_runtime("a", "t5", asked, cpu, converts=converts, likes_int8=likes_int8) == chosen
     assert (emulation_notice(Runtime("transformers", "bfloat16"), cpu) is None) == has_bfloat16
 
 
 def test_a_precision_that_no_runtime_has_is_refused(device):
     with pytest.raises(UsageError, match="no int8 for a bloom model"):
-        choose_runtime("bloom", "int8", device, converts=False, likes_int8=False)
+        choose_runtime("a", "bloom", "int8", device, converts=False, likes_int8=False)

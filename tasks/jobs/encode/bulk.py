@@ -15,7 +15,10 @@ _LONGEST = 4 << 20  # A longer text might not fit into memory, and must then fai
 
 
 def write_in_bulk(unit: Unit[Encode], rows: Function, part: TokenArray) -> Generator[Failure]:
-    """Write a unit's part, and yield its failures. A batch with an odd record takes the runner."""
+    """Write a unit's part, and yield its failures.
+
+    A batch with a chat, or an empty, invalid or huge text, is encoded record by record.
+    """
     assert isinstance(rows, RowMaker)
     shard, field = unit.shard, unit.spec.text_field
     for file, frames in shard.frames():

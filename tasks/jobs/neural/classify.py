@@ -31,7 +31,6 @@ _MULTI_LABEL = "multi_label_classification"
 class ClassifyJob(NeuralJobType[Classify]):
     head = _HEAD
     cpu_pace = 6e3
-    likes_int8 = True
 
     def check(self, spec: Classify, files: ModelFiles) -> None:
         if spec.labels and _entailment_of(files.config) is None:
@@ -77,7 +76,7 @@ class SentimentJob(NeuralJobType[Sentiment]):
     """classify, with only the likeliest label."""
 
     head = _HEAD
-    cpu_pace, likes_int8 = ClassifyJob.cpu_pace, ClassifyJob.likes_int8
+    cpu_pace = ClassifyJob.cpu_pace
 
     def resolve(self, spec: Sentiment, notify: Notify) -> Preparation:
         preparation = super().resolve(spec, notify)

@@ -98,7 +98,12 @@ class NeuralJobType(RecordJobType[NeuralSpec]):
         device, model_type = current_device(), files.config.get("model_type", "")
         converts = self.converts and model_type in CONVERTIBLE and not files.adapter
         runtime, precision = choose_runtime(
-            model_type, spec.precision, device, converts=converts, likes_int8=self.likes_int8
+            spec.model,
+            model_type,
+            spec.precision,
+            device,
+            converts=converts,
+            likes_int8=self.likes_int8,
         )
         _fetch_if_it_fits(files, precision, notify)
         at = f" at {files.revision[:12]}" if files.revision else ""

@@ -126,7 +126,6 @@ class NerJob(NeuralJobType[Ner]):
         "AutoModelForTokenClassification", ("ForTokenClassification",), "a token classifier"
     )
     cpu_pace = 3e3
-    likes_int8 = True
 
     def check(self, spec: Ner, files: ModelFiles) -> None:
         known = {tag_of(name).label for name in files.config.get("id2label", {}).values()} - {""}

@@ -87,7 +87,6 @@ class QaJob(InstructableJobType[Qa]):
         "an extractive question answering model",
     )
     cpu_pace = 6e3
-    likes_int8 = True
 
     def files(self, spec: Qa, shards: Sequence[Shard]) -> list[str]:
         return [*super().files(spec, shards), *([BEST] if spec.best else [])]

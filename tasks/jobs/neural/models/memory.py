@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # See mallopt(3).
 _SIGNS_OF_NO_MEMORY = (
     "out of memory",
     "can't allocate memory",
@@ -45,11 +46,10 @@ def is_out_of_memory(error: Exception) -> bool:
 
 
 def keep_freed_memory() -> None:
-    """Make glibc keep up to 62 MB that a layer has freed, so that the next needs no new pages.
-
-    It keeps twice the largest block of under 32 MB that was ever freed. See mallopt(3).
-    """
-    bytes(31 << 20)
+    """Make glibc keep some of what a layer has freed, so that the next needs no new pages."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 64 << 20)
 
 
 def give_back_memory() -> None:

@@ -43,7 +43,8 @@ class _Layer(nn.Module):
         super().__init__()
         query, key, value, output, self.first_norm, up, down, self.second_norm = parts
         self._heads, self._attention_type = heads, attention_type
-        for numbers in query.parameters():  # What attention would divide its scores by.
+        # Scores are divided by √(a head's size). And e ** x is 2 ** (x / ln 2), which is faster.
+        for numbers in query.parameters():
             numbers.data = numbers.data / ((query.out_features / heads) ** 0.5 * log(2))
         self.query_key_value = linear_of([query, key, value], precision)
         self.output, self.up, self.down = (
@@ -52,13 +53,14 @@ class _Layer(nn.Module):
 
     def forward(self, rows: Tensor, runs: list[Run], firsts: Tensor | None) -> Tensor:
         """Return the layer's output for all rows, or only for `firsts`."""
-        kept = rows if firsts is None else rows[firsts]
-        rows = self.first_norm(self.output.plus(self._attend(rows, runs, len(kept)), kept))
+        attended = self._attend(rows, runs, only_first=firsts is not None)
+        rows = self.first_norm(self.output.plus(attended, rows if firsts is None else rows[firsts]))
         result: Tensor = self.second_norm(self.down.plus(self.up.then_gelu(rows), rows))
         return result
 
-    def _attend(self, rows: Tensor, runs: list[Run], wanted: int) -> Tensor:
-        """Return the attention's output for all rows, or if fewer are `wanted`, for each first."""
+    def _attend(self, rows: Tensor, runs: list[Run], *, only_first: bool) -> Tensor:
+        """Return the attention's output for all rows, or only for each text's first."""
+        wanted = sum(count for count, _ in runs) if only_first else len(rows)
         attended = rows.new_empty(wanted, rows.shape[1])
         projected = self.query_key_value(rows).split([count * length for count, length in runs])
         done = 0
@@ -67,7 +69,7 @@ class _Layer(nn.Module):
             query, key, value = by_head.to(
                 self._attention_type, memory_format=torch.contiguous_format, copy=True
             )
-            queries = length if wanted == len(rows) else 1
+            queries = 1 if only_first else length
             target = attended[done : done + count * queries].view(count, queries, self._heads, -1)
             _attention(query[:, :, :queries], key, value, out=target.transpose(1, 2))
             done += count * queries
@@ -75,7 +77,7 @@ class _Layer(nn.Module):
 
 
 def _attention(query: Tensor, key: Tensor, value: Tensor, *, out: Tensor) -> None:
-    """Compute attention in a third of the time of torch's fused one. The scores are powers of 2.
+    """Compute attention to the base 2, in a third of the time of torch's fused one.
 
     Most of a softmax's time goes into subtracting each row's maximum, which only guards against
     overflow. So this tries without, and looks at the sums.

@@ -4,9 +4,16 @@ import ctypes
 from typing import NamedTuple
 
 from shardmill.tasks.api import Device, Settings, UsageError
-from shardmill.tasks.jobs.neural.models.architectures import BERT_LIKE, WITH_PLAIN_LINEARS
+from shardmill.tasks.jobs.neural.models.architectures import WITH_PLAIN_LINEARS
 
 TRANSFORMERS, CTRANSLATE2 = "transformers", "ctranslate2"
+
+#: The encoders whose gold scores hold in int8. Any other runs in it only when it is asked to.
+_SCORED_IN_INT8 = {
+    "deepset/roberta-base-squad2",
+    "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
+    "dslim/bert-base-NER",
+}
 
 
 class Runtime(NamedTuple):
@@ -15,12 +22,18 @@ class Runtime(NamedTuple):
 
 
 def choose_runtime(
-    model_type: str, asked: str | None, device: Device, *, converts: bool, likes_int8: bool
+    model: str,
+    model_type: str,
+    asked: str | None,
+    device: Device,
+    *,
+    converts: bool,
+    likes_int8: bool,
 ) -> Runtime:
     """Return the fastest runtime that has the precision which was `asked` for, if one was.
 
     `converts` says that the job and the model can run on CTranslate2, and `likes_int8` that the
-    job's gold score allows 8 bits as its default: there, or on the packed encoder.
+    job's gold score allows 8 bits as its default there.
     """
     asked = asked or Settings.load().precision
     usual = "bfloat16" if device.has_bfloat16 else "float32"
@@ -28,7 +41,7 @@ def choose_runtime(
         return Runtime(CTRANSLATE2, asked or ("int8" if likes_int8 else "float32"))
     if converts and device.kind == "cuda" and _has_cublas_12():
         return Runtime(CTRANSLATE2, asked or usual)
-    if likes_int8 and device.has_int8 and not device.has_amx and model_type in BERT_LIKE:
+    if model in _SCORED_IN_INT8 and device.has_int8 and not device.has_amx:
         usual = "int8"
     if asked == "int8" and not (device.kind == "cpu" and model_type in WITH_PLAIN_LINEARS):
         raise UsageError(
