@@ -193,8 +193,7 @@ def test_the_kernels_equal_their_plain_twin(text):
 
 @pytest.mark.parametrize("name", ["o200k", "metaspace", "llama 3"])
 def test_a_tiny_cache_and_tiny_windows_change_no_id(monkeypatch, name):
-    for limit, size in {"_FEW_SLOTS": 128, "_MANY_SLOTS": 256, "_MISSES_TO_GROW": 512}.items():
-        monkeypatch.setattr(word_cache, limit, size)
+    monkeypatch.setattr(word_cache, "_SIZES", (64, 128, 256))
     monkeypatch.setattr(word_cache, "WINDOW", 100)
     ours, theirs = encoders_of(name)
     genome = "".join(random.Random(0).choices("aeto", k=5000))

@@ -54,8 +54,9 @@ _COUNT = 3  # Where in `ids` their count stands.
 _AHEAD = 32  # A slot is prefetched so many words before it is read.
 _WORDS_AT_ONCE = 2048
 
-#: The cache starts small, since new memory is not free. It grows once it has missed so often.
-_FEW_SLOTS, _MANY_SLOTS, _MISSES_TO_GROW = 1 << 14, 1 << 21, 1 << 16
+#: The cache's sizes in slots. New memory is not free, so it takes the next only once it has missed
+#: several times for each of its slots.
+_SIZES, _MISSES_PER_SLOT = (1 << 14, 1 << 19, 1 << 21), 6
 _ARENA_BYTES_PER_SLOT = 16
 _LONGEST_KEPT = 256
 
@@ -99,15 +100,16 @@ class WordEncoder:
         places, rare, repeats, last = np.zeros((4, _WORDS_AT_ONCE + _AHEAD), np.int64)
         found, surplus = np.empty(_WORDS_AT_ONCE, _SLOT), np.empty(0, np.uint32)
         self._batch = _Batch(found, places, rare, repeats, last, surplus)
-        self._cache = _cache_of(_FEW_SLOTS)
+        self._cache = _cache_of(_SIZES[0])
 
     def encode(self, text: Text, starts: I64, ends: I64, ids: U32, count: int) -> I64:
         """Add the ids of the words `text[starts[i]:ends[i]]` behind the first `count` of `ids`.
 
         Return where each word's ids start, and then where the last one's end.
         """
-        if len(self._cache.slots) < _MANY_SLOTS and self._cache.used["misses"][0] > _MISSES_TO_GROW:
-            self._cache = _cache_of(_MANY_SLOTS)
+        slots = len(self._cache.slots)
+        if slots < _SIZES[-1] and self._cache.used["misses"][0] > _MISSES_PER_SLOT * slots:
+            self._cache = _cache_of(_SIZES[_SIZES.index(slots) + 1])
         if len(self._batch.surplus) < (size := int(ends[-1] - starts[0])) + _IN_SLOT:
             self._batch = self._batch._replace(surplus=np.empty(2 * size + _IN_SLOT, np.uint32))
         state = self._model, self._merger, self._cache, self._batch
