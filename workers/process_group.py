@@ -33,7 +33,7 @@ class ProcessGroup:
     #: A group whose first worker is loading already, until a cluster takes it.
     _early: "ProcessGroup | None" = None
 
-    def __init__(self) -> None:
+    def __init__(self, *, with_worker: bool = False) -> None:
         _fill_closed_streams()
         is_short = len(os.fsencode(tempfile.gettempdir())) <= _MAX_SOCKET_FOLDER
         self.folder = Path(tempfile.mkdtemp(prefix="shardmill-", dir=None if is_short else "/tmp"))
@@ -41,14 +41,13 @@ class ProcessGroup:
         guard = _shell([GUARD, "shardmill-guard"], subprocess.PIPE)
         sweeper = _shell([_SWEEPER, "shardmill-sweeper", str(self.folder)], guard.stdout)
         self._processes = [guard, sweeper]
-        self._waiting_worker: Process | None = None
+        self._waiting_worker = self._new_worker() if with_worker else None
         os.register_at_fork(after_in_child=self._disown)
 
     @classmethod
     def start_early(cls) -> None:
         """Start a worker now, for the next cluster. If none is made, it ends with this process."""
-        cls._early = group = cls()
-        group._waiting_worker = group._new_worker()
+        cls._early = cls(with_worker=True)
 
     @classmethod
     def take(cls) -> "ProcessGroup":
