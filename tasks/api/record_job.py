@@ -115,6 +115,8 @@ class RecordJobType(JobType[RecordSpecT]):
         return function
 
     def function_for(self, unit: Unit[RecordSpecT]) -> Function:
+        """Return the job's function, with the model that a unit's output folder holds."""
+
         def prepared() -> Preparation:
             model = unit.folder.read_if_there(MODEL) or b""
             return Preparation(unit.plan.digests, unit.plan.settings, model)

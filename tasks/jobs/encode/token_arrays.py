@@ -24,12 +24,12 @@ class TokenArray(Part):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._dtype = np.dtype(self.settings["dtype"]).newbyteorder("<")
-        self._eos = np.array([self.settings["eos_id"]], np.uint32)
+        self._eos = np.array([self.settings["eos_id"]], self._dtype)
         self._lengths = array("i")
 
     def add_texts(self, texts: Sequence[Ids]) -> None:
         """Add the ids of many short records that are plain texts."""
-        pieces = [self._eos] * (2 * len(texts))
+        pieces = [self._eos.astype(np.uint32)] * (2 * len(texts))
         pieces[::2] = texts
         self._append(np.concatenate(pieces))
         self._lengths.extend([len(ids) + 1 for ids in texts])
@@ -38,7 +38,7 @@ class TokenArray(Part):
 
     def write(self, row: dict[str, Any]) -> None:
         self._append(row["ids"])
-        self._append(self._eos)
+        self._tokens.write(self._eos.data)
         self._lengths.append(len(row["ids"]) + 1)
 
     def _append(self, ids: Ids) -> None:

@@ -15,7 +15,7 @@ from transformers.pytorch_utils import Conv1D
 from shardmill.tasks.jobs.neural.models import internals
 
 _FEWEST_OUTPUTS = 32  # A smaller layer is a head: it takes no time, and decides the result.
-_ROTATED_TOGETHER = 32  # 256 loses a sixth less at best, and takes as long as the product.
+_ROTATED_TOGETHER = 32  # More take longer, and even 256 lose only up to a sixth less.
 
 
 class Linear(nn.Module):

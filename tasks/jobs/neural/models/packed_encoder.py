@@ -77,7 +77,7 @@ class _Layer(nn.Module):
 
 
 def _attention(query: Tensor, key: Tensor, value: Tensor, *, out: Tensor) -> None:
-    """Compute attention to the base 2, in a third of the time of torch's fused one.
+    """Compute attention to the base 2: in bfloat16, in about a third of torch's own time.
 
     Most of a softmax's time goes into subtracting each row's maximum, which only guards against
     overflow. So this tries without, and looks at the sums.
